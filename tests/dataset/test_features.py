@@ -26,8 +26,52 @@ def test_the_papers_features_match_the_simulators_output(sample, shared_data):
         np.testing.assert_allclose(frame[name], values, rtol=1e-12, err_msg=name)
 
 
-def test_the_papers_set_has_fourteen_features(sample):
-    assert len(sample.table(features="paper").features) == 14
+def papers_features(raw):
+    """From a stream's stored rows, by the definitions in the manual."""
+    seconds = (raw.end_ns - raw.start_ns) / 1e9
+    beyond_l3 = raw.stall_dram_fs + raw.stall_dram_local_fs + raw.stall_dram_remote_fs
+    beyond_l3 += raw.stall_cache_remote_fs
+    return {
+        "IPC": raw.instructions_count / (raw.frequency_mhz * 1e6 * seconds),
+        "BPU": raw.uop_branch_count / seconds,
+        "FP": (raw.uop_fp_addsub_count + raw.uop_fp_muldiv_count) / seconds,
+        "C0": (raw.elapsed_time_fs - raw.idle_elapsed_time_fs) / 1e15 / seconds,
+        "L2LI": raw.l2_loads_count / seconds,
+        "L2SI": raw.l2_stores_count / seconds,
+        "L2LM": raw.l2_load_misses_count / seconds,
+        "L2SM": raw.l2_store_misses_count / seconds,
+        "L2CLK": (raw.stall_l3_fs + raw.stall_l3_s_fs + beyond_l3) / 1e15 / seconds,
+        "L3LI": raw.l3_loads_count / seconds,
+        "L3SI": raw.l3_stores_count / seconds,
+        "L3LM": raw.l3_load_misses_count / seconds,
+        "L3SM": raw.l3_store_misses_count / seconds,
+        "L3CLK": beyond_l3 / 1e15 / seconds,
+    }
+
+
+def assert_has_the_papers_features(dataset, stream):
+    files = [dataset.counters_file(run_id, stream) for run_id in dataset.run_ids()]
+    raw = pd.concat(pd.read_parquet(file).sort_values(["start_ns", "index"]) for file in files)
+    expected, frame = papers_features(raw), dataset.to_pandas(features="paper")
+    assert [feature.name for feature in dataset.table(features="paper").features] == list(expected)
+    for name, values in expected.items():
+        np.testing.assert_allclose(frame[name], values, rtol=1e-12, atol=1e-14, err_msg=name)
+
+
+def test_the_sample_gives_the_papers_fourteen_features(sample):
+    assert_has_the_papers_features(sample, "cores")
+
+
+def test_every_term_of_the_papers_features_counts(sample, dataset):
+    """Some stalls never occur on the sample's one socket, so here each statistic has a value of its own."""
+    stream = sample.runs()[0].counters["cores"]
+    values = dict(
+        zip(stream.columns, np.random.default_rng(0).integers(10**9, 10**10, (99, 1)), strict=False)
+    )
+    with dataset.write(Run(run_id="made-up")) as writer:
+        writer.counters("cores", stream).append(values, start_ns=[0], end_ns=[100_000], scope="cpu")
+        writer.commit()
+    assert_has_the_papers_features(dataset, "cores")
 
 
 def test_an_extra_column_is_a_feature_only_by_name(dataset):

@@ -40,6 +40,14 @@ def test_date_spellings(cell):
     assert to_datetime(int(stamps.ns[0])) == MOMENT
 
 
+@pytest.mark.parametrize(
+    ("time", "hour"), [("12:30 AM", 0), ("1:30 AM", 1), ("11:30 am", 11), ("12:30 PM", 12), ("1:30 pm", 13)]
+)
+def test_twelve_o_clock_begins_its_half_of_the_day(time, hour):
+    stamps = parse_stamps(pa.array([f"3/14/2025 {time}"]), "time", None, "UTC")
+    assert to_datetime(int(stamps.ns[0])) == datetime(2025, 3, 14, hour, 30, tzinfo=UTC)
+
+
 def test_a_date_without_a_zone_is_in_the_one_given():
     stamps = parse_stamps(pa.array(["2025-03-14 16:09:26"]), "time", None, "Europe/Madrid")
     assert to_datetime(int(stamps.ns[0])) == MOMENT

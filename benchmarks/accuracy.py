@@ -19,7 +19,7 @@ from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from collector.dataset.sample import sample_dataset
+from collector.dataset.merging import sample_dataset
 from collector.importing import import_paths
 from collector.modeling import Samples, assess, fit, load_samples
 from collector.modeling.metrics import Errors, errors

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from collector.cli._output import columns
 from collector.dataset import Dataset
-from collector.dataset.sample import sample_dataset
+from collector.dataset.merging import sample_dataset
 from collector.errors import InputError
 from collector.modeling import train
 from collector.modeling.emit import emit, estimate_cost

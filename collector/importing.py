@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Unpack
 
 from collector.errors import InputError, WattrigError
-from collector.importers.files import FileImporter, Imported, Source
-from collector.importers.mapping import NONE, Mapping, MappingOptions
-from collector.importers.text import NotATrace
+from collector.importers.cells.text import NotATrace
+from collector.importers.files import FileImporter, FoundFile, Imported
+from collector.importers.options import NONE, ImportOptions, MappingOptions
 
 __all__ = ["ImportResult", "Imported", "import_paths"]
 
@@ -50,15 +50,15 @@ def import_paths(
     dataset: AnyPath,
     *,
     mapping: AnyPath | None = None,
-    progress: Callable[[Sequence[Source | Path]], Iterable[Source | Path]] = iter,
+    progress: Callable[[Sequence[FoundFile | Path]], Iterable[FoundFile | Path]] = iter,
     **options: Unpack[MappingOptions],
 ) -> ImportResult:
     """Add files, folders of files and simulator results to a dataset, which is made if need be.
 
-    `options` are those of `Mapping`, and override the TOML file `mapping`. A file that cannot be read is
+    `options` are `ImportOptions`, and override the TOML file `mapping`. A file that cannot be read is
     listed in `failed` and the others are still imported; if none can be, that is an `InputError`.
     """
-    settings = Mapping.of(Path(mapping) if mapping else None, options)
+    settings = ImportOptions.of(Path(mapping) if mapping else None, options)
     destination = Path(dataset)
     given = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     importer = FileImporter(destination, settings)
@@ -73,7 +73,7 @@ def import_paths(
     return ImportResult(destination, files, notes)
 
 
-def _import(item: Source | Path, importer: FileImporter, mapping: Mapping) -> Imported:
+def _import(item: FoundFile | Path, importer: FileImporter, mapping: ImportOptions) -> Imported:
     if isinstance(item, Path):
         return _import_simulation(item, importer, mapping)
     try:
@@ -83,7 +83,7 @@ def _import(item: Source | Path, importer: FileImporter, mapping: Mapping) -> Im
         return Imported(item.path, "skipped" if is_other else "failed", problem=str(error))
 
 
-def _import_simulation(folder: Path, importer: FileImporter, mapping: Mapping) -> Imported:
+def _import_simulation(folder: Path, importer: FileImporter, mapping: ImportOptions) -> Imported:
     from collector import sim
 
     stated = mapping.label or mapping.workload
@@ -99,8 +99,8 @@ def _import_simulation(folder: Path, importer: FileImporter, mapping: Mapping) -
     return Imported(folder, "imported" if is_new else "present", [run.run_id] * is_new, rows, notes=run.notes)
 
 
-def _find(paths: list[Path], excluded: set[Path]) -> list[Source | Path]:
-    """Simulator results as their folders, and every other file as a `Source`."""
+def _find(paths: list[Path], excluded: set[Path]) -> list[FoundFile | Path]:
+    """Simulator results as their folders, and every other file as a `FoundFile`."""
     results: list[Path] = []
     files: dict[Path, bool] = {}
     for path in paths:
@@ -118,11 +118,11 @@ def _find(paths: list[Path], excluded: set[Path]) -> list[Source | Path]:
     stems = {path: _SUFFIXES.sub("", path.name) or path.name for path in kept}
     folders = {path: path.absolute().parent.name for path in kept}
     if len(set(folders.values())) <= 1:
-        sources = [Source(path, stems[path], None, files[path]) for path in kept]
+        sources = [FoundFile(path, stems[path], None, files[path]) for path in kept]
     elif len(set(stems.values())) == 1:  # fft/perf.csv, lu/perf.csv
-        sources = [Source(path, folders[path], None, files[path]) for path in kept]
+        sources = [FoundFile(path, folders[path], None, files[path]) for path in kept]
     else:  # xeon/fft.csv, xeon/lu.csv, epyc/fft.csv
-        sources = [Source(path, stems[path], folders[path], files[path]) for path in kept]
+        sources = [FoundFile(path, stems[path], folders[path], files[path]) for path in kept]
     return [*results, *sources]
 
 

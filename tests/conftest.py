@@ -8,7 +8,7 @@ import pytest
 from hypothesis import settings
 
 from collector.cli import main
-from collector.dataset.sample import sample_dataset
+from collector.dataset.merging import sample_dataset
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

@@ -8,9 +8,21 @@ import pytest
 
 PACKAGE = Path(__file__).parents[1] / "collector"
 
-FOR_EVERYONE = {"errors", "files", "findings", "units", "events", "execution", "__version__"}
+FOR_EVERYONE = {
+    "errors",
+    "files",
+    "findings",
+    "units",
+    "arrays",
+    "toml_file",
+    "events",
+    "perf_stat",
+    "execution",
+    "__version__",
+}
 MAY_IMPORT = {
     "events": set(),
+    "perf_stat": set(),
     "execution": set(),
     "dataset": set(),
     "importers": {"dataset"},

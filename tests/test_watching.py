@@ -15,9 +15,9 @@ from collector.dataset.schema import Feature
 from collector.errors import InputError
 from collector.live import Host
 from collector.live.agent import Frame
+from collector.live.decoding import polled_records
 from collector.live.journal import Heading, Journal, read_journal
-from collector.live.layout import Layout, MeterLayout, StreamLayout
-from collector.live.samples import polled_records
+from collector.live.layout import FrameLayout, MeterLayout, StreamLayout
 from collector.live.sink import RunSink
 from collector.modeling import Estimates, predictors
 from collector.watching import replay, watch
@@ -52,7 +52,7 @@ def save_journal(path, counts, *, running=1.0, meter=None, stops=(), second=None
     rapl = MeterLayout(
         name="rapl", sensor=sensor, channels=[("dram", 0), ("package", 0), ("package", 1)], cumulative=True
     )
-    layout = Layout(streams=streams, meters=[rapl] if meter else [])
+    layout = FrameLayout(streams=streams, meters=[rapl] if meter else [])
     journal = Journal(path, Heading(run=Run(run_id="run", sockets={5: 1}), layout=layout, start_ns=0))
     times = np.arange(counts.shape[1] + 1) * MS
     totals = [

@@ -96,7 +96,7 @@ def exporting(level: str, period_ms: int) -> Comparison:
 
 def copy_sample_runs(folder: Path, size: Size) -> str:
     from collector.dataset import Dataset
-    from collector.dataset.sample import sample_dataset
+    from collector.dataset.merging import sample_dataset
 
     runs, count = sample_dataset(folder / "sample").runs(), 100 if size == "small" else 10_000
     dataset = Dataset.create(folder / "dataset")
@@ -127,7 +127,7 @@ def measure_size(folder: Path) -> Callable[[], object]:
     import pyarrow.parquet as pq
     from pyarrow import csv
 
-    from collector.dataset.sample import sample_dataset
+    from collector.dataset.merging import sample_dataset
 
     def as_csv(path: Path) -> int:
         sink = pa.BufferOutputStream()

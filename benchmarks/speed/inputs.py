@@ -45,13 +45,13 @@ def write_frames(
     from collector.dataset import Column, Run, Stream
     from collector.live.agent import Frame
     from collector.live.journal import Heading, Journal
-    from collector.live.layout import Layout, StreamLayout
+    from collector.live.layout import FrameLayout, StreamLayout
 
     stream = Stream(columns={name: Column() for name in events}, period_ns=PERIOD_NS)
     core = StreamLayout(
         name="core", stream=stream, scope="cpu", indexes=range(cpus), sampled=True, timed=False
     )
-    heading = Heading(run=Run(run_id="run"), layout=Layout(streams=[core], meters=[]), start_ns=0)
+    heading = Heading(run=Run(run_id="run"), layout=FrameLayout(streams=[core], meters=[]), start_ns=0)
     journal, random, width = Journal(path, heading), np.random.default_rng(0), record_width(events)
     totals = np.zeros((cpus, width), np.int64)
     for _ in range(drains):

@@ -21,7 +21,7 @@ def job(**sizes: tuple[int, int, int]) -> Callable[[Path, Size], str]:
         import numpy as np
 
         from collector.dataset import Dataset
-        from collector.dataset.sample import sample_dataset
+        from collector.dataset.merging import sample_dataset
         from collector.modeling import load_samples
 
         count, population, generations = sizes[size]

@@ -19,7 +19,7 @@ def prepare(folder: Path, size: Size) -> str:
     import numpy as np
 
     from collector.dataset import Dataset
-    from collector.dataset.sample import sample_dataset
+    from collector.dataset.merging import sample_dataset
     from collector.modeling import load_samples
 
     sample = load_samples(sample_dataset(folder / "sample"))

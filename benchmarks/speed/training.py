@@ -52,7 +52,7 @@ def write_rows(folder: Path, count: int, *, export: bool = True) -> str:
     import numpy as np
 
     from collector.dataset import Dataset
-    from collector.dataset.sample import sample_dataset
+    from collector.dataset.merging import sample_dataset
     from collector.modeling import load_samples
 
     sample = load_samples(sample_dataset(folder / "sample"), features="paper")

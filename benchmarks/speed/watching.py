@@ -18,7 +18,7 @@ _WIDTH = record_width(_EVENTS)
 def prepare(options: dict[str, object], folder: Path, size: Size) -> str:
     import numpy as np
 
-    from collector.dataset.sample import sample_dataset
+    from collector.dataset.merging import sample_dataset
     from collector.modeling import load_samples, train
 
     dataset = sample_dataset(folder / "sample")

@@ -9,6 +9,11 @@ import threading
 import time
 from typing import Any, Dict, Iterator, List, Optional
 
+RECORD_LOST = 2
+RECORD_THROTTLE = 5
+RECORD_UNTHROTTLE = 6
+RECORD_SAMPLE = 9
+
 # A frame's header is its kind, a tag and the length of what follows.
 HEADER = struct.Struct("<BqI")
 MESSAGE = 1  # JSON

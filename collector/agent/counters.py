@@ -13,8 +13,7 @@ from contextlib import ExitStack, suppress
 from typing import Any, Dict, List, Mapping, Optional, Sequence, Tuple
 
 from collector.agent import machine, perf
-from collector.agent.channel import SAMPLES, Refusal, WrongInput, now_ns
-from collector.agent.perf_records import RECORD_SAMPLE
+from collector.agent.channel import RECORD_SAMPLE, SAMPLES, Refusal, WrongInput, now_ns
 from collector.agent.processes import descendants
 from collector.agent.source import Source
 from collector.agent.sysfs import read_int, read_text

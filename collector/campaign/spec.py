@@ -10,11 +10,11 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, Field
 
 from collector.campaign.target import Limits, Target
-from collector.campaign.toml_file import TABLE, OneOrMore, about, read_toml, validate
 from collector.dataset.schema import Scalar
 from collector.errors import InputError, unknown
 from collector.execution.slurm import Slurm
 from collector.files import shipped
+from collector.toml_file import TABLE, OneOrMore, about, read_toml, validate
 from collector.units import MAX_CPUS, SECOND_NS, parse_duration_ns, parse_hertz
 
 TARGET_KINDS = {

@@ -49,7 +49,7 @@ def command(
 ) -> None:
     """Run a campaign on a simulator or on live hosts. Running it again does only what is missing."""
     from collector.campaign import cancel_campaign, plan_campaign, run_campaign
-    from collector.campaign.toml_file import parse_setting
+    from collector.toml_file import parse_setting
 
     settings = dict(map(parse_setting, assignments or ()))
     if dry_run:

@@ -2,9 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from collector.dataset.merging import merge
+from collector.dataset.merging import merge, sample_dataset
 from collector.dataset.overview import info
-from collector.dataset.sample import sample_dataset
 from collector.dataset.schema import Column, Feature, Job, Run, Sensor, Span, Stream, make_run_id
 from collector.dataset.store import Dataset
 

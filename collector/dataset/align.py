@@ -1,15 +1,14 @@
-"""Sharing intervals out among windows, so that counts and energy are conserved."""
+"""Windows of time, and sharing intervals out among them so that counts and energy are conserved."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
-from numpy.typing import NDArray
 
-Times = NDArray[np.int64]
-Floats = NDArray[np.float64]
-Flags = NDArray[np.bool_]
-Amounts = NDArray[np.int64] | Floats
+from collector.arrays import Doubles, Flags, Integers
+
+Amounts = Integers | Doubles
 
 # A window cut from an interval this many times its length shows an average, not its own activity.
 _COARSE = 2.5
@@ -20,8 +19,8 @@ class Intervals:
     """Rows of a stream, in order of series (a CPU, socket or domain) and then of time. NaN is missing."""
 
     series: Mapping[int, slice]
-    start: Times
-    end: Times
+    start: Integers
+    end: Integers
     values: Mapping[str, Amounts]
 
 
@@ -29,7 +28,7 @@ class Intervals:
 class Aligned:
     """Arrays of series × windows. A value is NaN unless the whole window was measured."""
 
-    values: dict[str, Floats]
+    values: dict[str, Doubles]
     present: Flags  # some row, even a missing one, touches the window
     coarse: Flags
 
@@ -41,7 +40,7 @@ class _Overlap:
     tail of any row that crosses its second.
     """
 
-    def __init__(self, rows: Intervals, edges: Times) -> None:
+    def __init__(self, rows: Intervals, edges: Integers) -> None:
         self._lengths = rows.end - rows.start
         parts = list(rows.series.values())
         # For each series and edge: the first row that starts at or after the edge.
@@ -58,19 +57,19 @@ class _Overlap:
         crossing_ns.put(self._uncrossed, 0)
         self.coarse = np.maximum(crossing_ns[:, :-1], crossing_ns[:, 1:]) > _COARSE * np.diff(edges)
 
-    def _share_out(self, amounts: Amounts, tails: Amounts) -> Floats:
+    def _share_out(self, amounts: Amounts, tails: Amounts) -> Doubles:
         # A series' last cell takes the rows that lie beyond the edges, and is dropped.
         totals = np.zeros(self._nonempty.shape)
         totals[self._nonempty] = np.add.reduceat(amounts, self._firsts)
         totals += tails
         return totals[:, :-1] - tails[:, 1:]
 
-    def total(self, amounts: Amounts) -> Floats:
+    def total(self, amounts: Amounts) -> Doubles:
         tails = amounts.take(self._before) * self._tail_shares
         tails.put(self._uncrossed, 0)  # a missing row must not spoil the window after it
         return self._share_out(amounts, tails)
 
-    def time(self) -> Floats:
+    def time(self) -> Doubles:
         """Nanoseconds per window, exactly."""
         return self._share_out(self._lengths, self._tail_ns)
 
@@ -80,11 +79,11 @@ class _Coincidence:
 
     coarse = False
 
-    def __init__(self, edges: Times) -> None:
+    def __init__(self, edges: Integers) -> None:
         self._window_ns = np.diff(edges)
 
     @staticmethod
-    def holds(rows: Intervals, edges: Times) -> bool:
+    def holds(rows: Intervals, edges: Integers) -> bool:
         windows = len(edges) - 1
         return (
             all(part.stop - part.start == windows for part in rows.series.values())
@@ -95,7 +94,7 @@ class _Coincidence:
     def total(self, amounts: Amounts) -> Amounts:
         return amounts.reshape(-1, len(self._window_ns))
 
-    def time(self) -> Times:
+    def time(self) -> Integers:
         return self._window_ns
 
 
@@ -105,7 +104,7 @@ def _as_slice(numbers: list[int]) -> slice | list[int]:
     return slice(first, stop) if numbers == list(range(first, stop)) else numbers
 
 
-def align(blocks: Iterable[Intervals], edges: Times, series: int, averaged: Mapping[str, bool]) -> Aligned:
+def align(blocks: Iterable[Intervals], edges: Integers, series: int, averaged: Mapping[str, bool]) -> Aligned:
     """Sum each named column over each window, or take its time-weighted mean if `averaged`."""
     window_ns = np.diff(edges)
     shape = (series, len(window_ns))
@@ -120,7 +119,7 @@ def align(blocks: Iterable[Intervals], edges: Times, series: int, averaged: Mapp
         cells = _as_slice(list(rows.series)), slice(first, last)
         covered_ns[cells] += overlap.time()
         coarse[cells] |= overlap.coarse
-        lengths: Floats | None = None
+        lengths: Doubles | None = None
         for name, is_mean in averaged.items():
             amounts = rows.values[name]
             if is_mean:
@@ -134,3 +133,25 @@ def align(blocks: Iterable[Intervals], edges: Times, series: int, averaged: Mapp
         if averaged[name]:
             values /= window_ns
     return Aligned(totals, covered_ns > 0, coarse)
+
+
+def regular_windows(cuts: Sequence[int], origin_ns: int, period_ns: int, most: int) -> Iterator[Integers]:
+    """A grid from the first cut to the last that breaks at each, in pieces of at most `most` windows."""
+    for start, end in pairwise(cuts):
+        aligned = start - (start - origin_ns) % period_ns
+        for first in range(aligned, end, most * period_ns):
+            last = min(first + most * period_ns, end)
+            yield np.arange(first, last + period_ns, period_ns).clip(start, end)
+
+
+def irregular_windows(cuts: Sequence[int], edges: Integers, most: int) -> Iterator[Integers]:
+    """The same for a stream's own edges."""
+    edges = distinct(np.concatenate((edges[(edges > cuts[0]) & (edges < cuts[-1])], cuts)))
+    for first in range(0, len(edges) - 1, most):
+        yield edges[first : first + most + 1]
+
+
+def distinct(times: Integers) -> Integers:
+    """`np.unique` for times that are mostly in order already, where a merging sort is many times faster."""
+    ordered = np.sort(times, kind="stable")
+    return ordered[np.concatenate(([True], ordered[1:] != ordered[:-1]))]

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
-from collector.dataset.align import Floats
+from collector.arrays import Doubles
 from collector.dataset.schema import CLOCK_CYCLES, FREQUENCY, ROW_COLUMNS, SECONDS, Column, Feature, Run
 from collector.errors import unknown
 
@@ -41,7 +41,7 @@ PAPER = [
 """The 14 features of Sagi et al. (2022), on Sniper's statistics."""
 
 
-def compute(feature: Feature, amounts: Mapping[str, Floats]) -> Floats:
+def compute(feature: Feature, amounts: Mapping[str, Doubles]) -> Doubles:
     """A feature's value for each row. Nothing out of nothing, such as misses per load when idle, is 0."""
     numerator = _weighted_sum(feature.terms, amounts)
     if not feature.per:
@@ -51,7 +51,7 @@ def compute(feature: Feature, amounts: Mapping[str, Floats]) -> Floats:
     return np.divide(numerator, denominator, out=without_division, where=denominator != 0)
 
 
-def _weighted_sum(terms: Mapping[str, float], amounts: Mapping[str, Floats]) -> Floats:
+def _weighted_sum(terms: Mapping[str, float], amounts: Mapping[str, Doubles]) -> Doubles:
     first, *rest = (
         amounts[name] if weight == 1 else amounts[name] * weight for name, weight in terms.items()
     )

@@ -1,10 +1,11 @@
-"""Merging datasets."""
+"""Merging datasets, the bundled sample among them."""
 
 import os
 import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from collector.dataset.anonymise import Anonymiser
 from collector.dataset.integrity import damage, seal
@@ -85,3 +86,11 @@ def _copy_under_new_id(source: Path, destination: Path, run_id: str) -> None:
     with pq.ParquetFile(source) as file, open_parquet(destination, file.read_row_group(0)) as writer:
         for group in map(file.read_row_group, range(file.num_row_groups)):
             writer.write_table(group.set_column(0, "run_id", [[run_id] * len(group)]), len(group))
+
+
+def sample_dataset(path: str | os.PathLike[str]) -> Dataset:
+    """Add the sample's runs to the dataset at `path`, making it if need be."""
+    with TemporaryDirectory() as unpacked:
+        shutil.unpack_archive(Path(__file__).with_name("sample.zip"), unpacked)
+        merge([unpacked], path)
+    return Dataset(path)

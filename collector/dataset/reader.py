@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from collector.dataset.align import Aligned, Intervals, Times, align
+from collector.arrays import Integers
+from collector.dataset.align import Aligned, Intervals, align, distinct
 from collector.dataset.schema import Sensor, Stream
-from collector.dataset.windows import distinct
 from collector.errors import WattrigError
 
 
@@ -105,7 +105,7 @@ class StreamReader:
             found[position[label, int(index[first])]] = slice(first, last)
         return found
 
-    def shared_edges(self) -> Times | None:
+    def shared_edges(self) -> Integers | None:
         """The edges of the rows, unless each series keeps a clock of its own."""
         summary, (start, end) = self.stream.summary, self.span
         if summary.longest_row_ns * summary.rows == summary.measured_ns == (end - start) * len(self.series):
@@ -120,5 +120,5 @@ class StreamReader:
             edges.append(distinct(np.concatenate((starts, rows.end))))
         return np.concatenate(edges)
 
-    def align(self, edges: Times, averaged: Mapping[str, bool]) -> Aligned:
+    def align(self, edges: Integers, averaged: Mapping[str, bool]) -> Aligned:
         return align(self.blocks(list(averaged), edges[0], edges[-1]), edges, len(self.series), averaged)

@@ -7,8 +7,9 @@ from typing import get_args
 
 import numpy as np
 
-from collector.dataset import power, windows
-from collector.dataset.align import Aligned, Flags, Floats, Times
+from collector.arrays import Doubles, Flags, Integers
+from collector.dataset import power
+from collector.dataset.align import Aligned, irregular_windows, regular_windows
 from collector.dataset.layout import Layout, columns_at, scope_level, streams_at
 from collector.dataset.reader import StreamReader
 from collector.dataset.schema import (
@@ -41,11 +42,11 @@ class Piece:
     """Part of a run. Each array is units × windows, a unit being a core, socket or machine."""
 
     units: list[int]
-    edges: Times
+    edges: Integers
     present: Flags
     coarse: Flags
-    counters: dict[str, Floats] = field(default_factory=dict)
-    watts: dict[str, Floats] = field(default_factory=dict)
+    counters: dict[str, Doubles] = field(default_factory=dict)
+    watts: dict[str, Doubles] = field(default_factory=dict)
 
 
 def _pace_setters(run: Run, layout: Layout) -> dict[str, Stream | Sensor]:
@@ -142,7 +143,7 @@ class RunReader:
         series = enumerate(self._sensors[name].series)
         return self._members(level, {i: index for i, (label, index) in series if label in labels})
 
-    def windows(self) -> Iterator[Times]:
+    def windows(self) -> Iterator[Integers]:
         """The edges of the run's windows, in pieces that bound the memory and time of reading each."""
         starts, ends = zip(*(reader.span for reader in self._pacers), strict=True)
         start, end = (max(starts), min(ends)) if self._layout.whole_runs else (min(starts), max(ends))
@@ -162,9 +163,9 @@ class RunReader:
         clock = next(each for each in self._pacers if each.stream.usual_period_ns * _PERIOD_SLACK >= slowest)
         keeps_own_rows = not self._layout.period_ns and clock.stream.usual_period_ns == clock.stream.period_ns
         if keeps_own_rows and (edges := clock.shared_edges()) is not None:
-            yield from windows.irregular(cuts, edges, most)
+            yield from irregular_windows(cuts, edges, most)
         else:
-            yield from windows.regular(cuts, max(start, clock.span[0]), period_ns, most)
+            yield from regular_windows(cuts, max(start, clock.span[0]), period_ns, most)
 
     def _windows_per_piece(self, in_all: float) -> int:
         readers = (*self._counters, *self._sensors.values())
@@ -172,7 +173,7 @@ class RunReader:
         rows_per_window = sum(reader.stream.summary.rows for reader in self._pacers) / in_all
         return max(1, int(min(_VALUES_PER_PIECE / values_per_window, _ROWS_READ_PER_PIECE / rows_per_window)))
 
-    def read(self, edges: Times) -> Piece:
+    def read(self, edges: Integers) -> Piece:
         shape = (len(self._units), len(edges) - 1)
         piece = Piece(self._units, edges, np.zeros(shape, np.bool_), np.zeros(shape, np.bool_))
         self._read_counters(edges, piece)
@@ -181,8 +182,8 @@ class RunReader:
             piece.counters.setdefault(FREQUENCY, np.full(shape, self._run.frequency_mhz))
         return piece
 
-    def _read_counters(self, edges: Times, piece: Piece) -> None:
-        sources: dict[str, list[tuple[StreamReader, Floats]]] = defaultdict(list)
+    def _read_counters(self, edges: Integers, piece: Piece) -> None:
+        sources: dict[str, list[tuple[StreamReader, Doubles]]] = defaultdict(list)
         for reader in self._counters:
             averaged = {
                 name: each.kind != "delta" for name, each in self._columns.items() if name in reader.names
@@ -199,7 +200,7 @@ class RunReader:
             is_mean = self._columns[name].kind in ("gauge", "ratio")
             piece.counters[name] = _per_unit(values, self._counter_members(series), is_mean=is_mean)
 
-    def _read_power(self, edges: Times, piece: Piece) -> None:
+    def _read_power(self, edges: Integers, piece: Piece) -> None:
         for name, reader in self._sensors.items():
             if "power_w" in reader.names:
                 aligned = reader.align(edges, {"power_w": True})
@@ -218,7 +219,7 @@ def _is_one_each(members: Members, series: int) -> bool:
     return members == [[each] for each in range(series)]
 
 
-def _per_unit(values: Floats, members: Members, *, is_mean: bool) -> Floats:
+def _per_unit(values: Doubles, members: Members, *, is_mean: bool) -> Doubles:
     """Missing where any member is, or where a unit has none."""
     if _is_one_each(members, len(values)):
         return values
@@ -239,13 +240,13 @@ def _mark(piece: Piece, aligned: Aligned, members: Members) -> None:
         piece.coarse[unit] |= aligned.coarse[series].any(axis=0)
 
 
-def multiplexing_scale(aligned: Aligned) -> Floats:
+def multiplexing_scale(aligned: Aligned) -> Doubles:
     """A group that waited all through a window has no count. A sleeping task's never waited."""
     enabled, running = aligned.values[ENABLED], aligned.values[RUNNING]
     return np.divide(enabled, running, out=np.where(enabled == 0, 1.0, np.nan), where=running > 0)
 
 
-def _merged(sources: list[tuple[StreamReader, Floats]]) -> tuple[list[tuple[str, int]], Floats]:
+def _merged(sources: list[tuple[StreamReader, Doubles]]) -> tuple[list[tuple[str, int]], Doubles]:
     """One column from several streams: a hybrid chip's kinds of core, or groups that all count it."""
     if len(sources) == 1:
         return sources[0][0].series, sources[0][1]
@@ -256,7 +257,7 @@ def _merged(sources: list[tuple[StreamReader, Floats]]) -> tuple[list[tuple[str,
     return list(rows), np.stack([mean_of_known(each) for each in rows.values()])
 
 
-def mean_of_known(arrays: Sequence[Floats]) -> Floats:
+def mean_of_known(arrays: Sequence[Doubles]) -> Doubles:
     known = (~np.isnan(arrays)).sum(axis=0)
-    mean: Floats = np.nansum(arrays, axis=0) / np.where(known, known, np.nan)
+    mean: Doubles = np.nansum(arrays, axis=0) / np.where(known, known, np.nan)
     return mean

@@ -7,7 +7,7 @@ from itertools import chain, pairwise
 import numpy as np
 import pyarrow as pa
 
-from collector.dataset.align import Floats
+from collector.arrays import Doubles
 from collector.dataset.schema import ENABLED, RUNNING, Summary
 from collector.units import SECOND_NS
 
@@ -92,7 +92,7 @@ class _Readings:
     high_w: float = -np.inf
     longest_unchanged: int = 0
 
-    def add(self, watts: Floats, seconds: Floats) -> None:
+    def add(self, watts: Doubles, seconds: Doubles) -> None:
         self.count += len(watts)
         self.joules += float(np.sum(watts * seconds))
         self.seconds += float(seconds.sum())

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
+from collector.arrays import Codes, Doubles, Flags, Integers
 from collector.dataset import features, power
-from collector.dataset.align import Flags, Floats, Times
 from collector.dataset.layout import columns_at, frequency_bounds, settle, workload_matches
 from collector.dataset.query import Query
 from collector.dataset.run_reader import Piece, RunReader, check_period, mean_of_known, usual_period_ns
@@ -28,7 +27,9 @@ from collector.errors import InputError
 from collector.execution.threads import map_ahead
 from collector.units import SECOND_NS
 
-_Part = tuple[list[Run], list[RunReader], Sequence[Times]]  # an experiment, and the edges to read of each run
+_Part = tuple[
+    list[Run], list[RunReader], Sequence[Integers]
+]  # an experiment, and the edges to read of each run
 
 LABEL = pa.dictionary(pa.int32(), pa.string())
 _RUN_FIELDS = {"host": LABEL, "machine": LABEL, "input": LABEL, "threads": pa.int32(), "repeat": pa.int32()}
@@ -126,9 +127,7 @@ class Table:
                 arrays[field.name] = _constant(constants.get(field.name), field.type, rows)
         return pa.record_batch([arrays[name] for name in self.schema.names], self.schema)
 
-    def _wanted(
-        self, run: Run, piece: Piece, labels: list[str | None], label_of_window: NDArray[np.int32]
-    ) -> Flags:
+    def _wanted(self, run: Run, piece: Piece, labels: list[str | None], label_of_window: Codes) -> Flags:
         """The filters that runs' metadata could not settle."""
         wanted = np.ones(piece.present.shape, np.bool_)
         if patterns := self.query.workloads:
@@ -140,7 +139,9 @@ class Table:
             wanted &= np.any([(low <= mhz) & (mhz <= high) for low, high in bounds], axis=0)
         return wanted
 
-    def _feature_values(self, runs: list[Run], raw: dict[str, Floats], seconds: Floats) -> dict[str, Floats]:
+    def _feature_values(
+        self, runs: list[Run], raw: dict[str, Doubles], seconds: Doubles
+    ) -> dict[str, Doubles]:
         rates = [name for name, column in columns_at(runs, self.level).items() if column.kind == "rate"]
         # A sensor too slow for the period was not read.
         amounts = dict.fromkeys(self.power_columns, np.full(len(seconds), np.nan)) | raw | {SECONDS: seconds}
@@ -161,7 +162,7 @@ def _joined(pieces: list[Piece]) -> Piece:
             "Runs that differ only in their events were recorded on different CPUs. Give a --period."
         )
 
-    def shared(columns: list[dict[str, Floats]]) -> dict[str, Floats]:
+    def shared(columns: list[dict[str, Doubles]]) -> dict[str, Doubles]:
         names = dict.fromkeys(name for each in columns for name in each)
         return {name: mean_of_known([each[name] for each in columns if name in each]) for name in names}
 
@@ -172,7 +173,7 @@ def _joined(pieces: list[Piece]) -> Piece:
     )
 
 
-def _labels(run: Run, edges: Times) -> tuple[list[str | None], NDArray[np.int32]]:
+def _labels(run: Run, edges: Integers) -> tuple[list[str | None], Codes]:
     """The run's workload labels, and which one applies at the middle of each window."""
     labels = list(dict.fromkeys([run.workload, *(job.workload for job in run.jobs)]))
     numbers = {label: number for number, label in enumerate(labels)}
@@ -183,7 +184,7 @@ def _labels(run: Run, edges: Times) -> tuple[list[str | None], NDArray[np.int32]
     return labels, chosen
 
 
-def _categories(labels: list[str | None], chosen: NDArray[np.int32]) -> pa.Array:
+def _categories(labels: list[str | None], chosen: Codes) -> pa.Array:
     if labels[0] is None:
         return pa.DictionaryArray.from_arrays(
             pa.array(chosen - 1, mask=chosen == 0), pa.array(labels[1:], pa.string())
@@ -191,7 +192,7 @@ def _categories(labels: list[str | None], chosen: NDArray[np.int32]) -> pa.Array
     return pa.DictionaryArray.from_arrays(chosen, labels, safe=False)
 
 
-def _nullable(values: Floats) -> Any:
+def _nullable(values: Doubles) -> Any:
     missing = np.isnan(values)
     return pa.array(values, mask=missing if missing.any() else None)
 

@@ -1,16 +1,15 @@
 """Event tables for each processor, and which events fit together."""
 
-from collector.events.machines import can_count_together, type_facts
-from collector.events.model import Encoding, Event, EventPlan, Group, Placement
-from collector.events.plan import plan_events, plan_passes
+from collector.events.model import Encoding, Event, EventGroup, EventPlan, Placement
+from collector.events.plan import can_count_together, plan_events, plan_passes, type_facts
 from collector.events.resolve import split_names
 from collector.events.table import machine_types
 
 __all__ = [
     "Encoding",
     "Event",
+    "EventGroup",
     "EventPlan",
-    "Group",
     "Placement",
     "can_count_together",
     "machine_types",

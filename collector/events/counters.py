@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from collector.events.generic import CACHE, HARDWARE
 from collector.events.model import Encoding
-from collector.events.table import Table
+from collector.events.table import EventTable
 
 T = TypeVar("T")
 
@@ -16,15 +16,15 @@ _ALSO_IN_TABLES = {0: "cycles", 1: "instructions", 9: "ref-cycles"}  # by generi
 
 
 @dataclass(frozen=True)
-class Counters:
+class CoreCounters:
     """A core's counters."""
 
-    table: Table
+    table: EventTable
     programmable: int
     watchdog: bool
 
     @classmethod
-    def of(cls, table: Table, *, smt: bool, watchdog: bool) -> "Counters":
+    def of(cls, table: EventTable, *, smt: bool, watchdog: bool) -> "CoreCounters":
         programmable = table.counters if smt else table.counters_without_smt or table.counters
         return cls(table, programmable, watchdog and table.watchdog_counts)
 

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from collector.events.table import Table
+from collector.events.table import EventTable
 
 Sum = dict[str, float]
 
@@ -33,7 +33,7 @@ METRICS = {
 SETS = {"seven": list(METRICS)[:7], "metrics": list(METRICS)}
 
 
-def formula(table: Table, name: str) -> dict[str, Any] | None:
+def formula(table: EventTable, name: str) -> dict[str, Any] | None:
     """Shaped like the dataset's `Feature`. None if the processor has no events for it."""
     lines = table.quantities.get("memory_lines", {})
     quantities = table.quantities | {own: {own: 1} for own in ("cycles", "instructions", "seconds")}
@@ -52,7 +52,7 @@ def events_of(feature: dict[str, Any]) -> list[str]:
     return [name for name in feature["per"] | feature["terms"] if name not in _SECONDS]
 
 
-def feature_sets(table: Table, columns: Collection[str]) -> dict[str, list[dict[str, Any]]]:
+def feature_sets(table: EventTable, columns: Collection[str]) -> dict[str, list[dict[str, Any]]]:
     """`metrics` holds those that `columns` give; `seven` exists only when it is whole."""
     formulas = filter(None, (formula(table, name) for name in METRICS))
     known = {f["name"]: f for f in formulas if all(event in columns for event in events_of(f))}

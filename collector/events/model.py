@@ -39,7 +39,7 @@ class Placement:
 
 
 @dataclass(frozen=True)
-class Group:
+class EventGroup:
     """Events that count together, and make one stream.
 
     A `cpu` group has a placement for each kind of core. A `socket` group cannot be sampled, only read,
@@ -56,7 +56,7 @@ class Group:
 @dataclass(frozen=True)
 class EventPlan:
     machine: str  # for `Run.machine`
-    groups: tuple[Group, ...]
+    groups: tuple[EventGroup, ...]
     feature_sets: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     activity: str | None = None
     window_ns: int | None = None  # the shortest span over which multiplexed counts can be scaled

@@ -6,13 +6,13 @@ from dataclasses import replace
 from functools import cache
 
 from collector.errors import InputError
-from collector.events.counters import Counters, pack, uncore_holds
+from collector.events.counters import CoreCounters, pack, uncore_holds
 from collector.events.generic import RAW
 from collector.events.metrics import METRICS, SETS, events_of, feature_sets, formula
-from collector.events.model import Encoding, Event, EventPlan, Facts, Group, Placement
+from collector.events.model import Encoding, Event, EventGroup, EventPlan, Facts, Placement
 from collector.events.pmus import advertises, core_pmus, cpus_of
 from collector.events.resolve import UnavailableError, resolve, split_names
-from collector.events.table import FALLBACKS, table_for
+from collector.events.table import FALLBACKS, load_table, table_for
 
 Probe = Callable[[Sequence[Encoding]], bool]
 
@@ -54,7 +54,7 @@ class _Planner:
         self.facts, self.per_task = facts, per_task
         self.probe = cache(probe) if probe else None
         self.table = table_for(facts["cpu_id"])
-        self.counters = Counters.of(self.table, smt=facts["smt"], watchdog=facts["nmi_watchdog"])
+        self.counters = CoreCounters.of(self.table, smt=facts["smt"], watchdog=facts["nmi_watchdog"])
         self.notes: list[str] = []
         self.omissions: list[str] = []
         self.bundles = _without_repeats(
@@ -158,7 +158,7 @@ class _Planner:
             )
         )
 
-    def _groups(self, bundles: list[list[Event]]) -> list[Group]:
+    def _groups(self, bundles: list[list[Event]]) -> list[EventGroup]:
         events = [event for bundle in bundles for event in bundle]
         hardware = [event for event in events if event.kind != "software"]
         software = [event for event in events if event.kind == "software"]
@@ -177,7 +177,7 @@ class _Planner:
         names = _numbered([members[0].kind for members, _ in sets])
         return [self._group(name, members, turns) for name, (members, turns) in zip(names, sets, strict=True)]
 
-    def _group(self, name: str, events: list[Event], multiplexed: bool) -> Group:
+    def _group(self, name: str, events: list[Event], multiplexed: bool) -> EventGroup:
         placements = [
             Placement(
                 cpus_of(self.facts, pmu),
@@ -186,7 +186,9 @@ class _Planner:
             for pmu in events[0].encodings
         ]
         is_uncore = events[0].kind == "uncore"
-        return Group(name, "socket" if is_uncore else "cpu", tuple(events), tuple(placements), multiplexed)
+        return EventGroup(
+            name, "socket" if is_uncore else "cpu", tuple(events), tuple(placements), multiplexed
+        )
 
 
 def _numbered(kinds: Sequence[str]) -> list[str]:
@@ -209,3 +211,27 @@ def _without_repeats(bundles: Iterable[list[Event]]) -> list[list[Event]]:
                 seen[event.name] = event
                 result[-1].append(event)
     return result
+
+
+def type_facts(machine: str, *, smt: bool = True, watchdog: bool = False) -> Facts:
+    """The facts of a one-CPU machine of a type in `machine_types()`, with every PMU that its table uses."""
+    events = load_table(machine).events
+    listed = {name: f"config={entry.code}" for name, entry in events.items() if entry.pmu is None}
+    units = sorted({entry.pmu for entry in events.values() if entry.pmu})
+    blank: dict[str, object] = {"cpus": [], "cpumask": [], "format": {}, "events": {}, "turn_ms": None}
+    pmus = {unit: blank | {"type": RAW + 10 + i, "cpumask": [0]} for i, unit in enumerate(units)}
+    return {
+        "cpu_id": machine,
+        "cpu_model": machine,
+        "cpus": [0],
+        "sockets": [0],
+        "smt": smt,
+        "nmi_watchdog": watchdog,
+        "pmus": {"cpu": blank | {"type": RAW, "events": listed}, **pmus},
+        "libpfm4": None,
+    }
+
+
+def can_count_together(machine: str, events: Iterable[str], *, smt: bool = True) -> bool:
+    """Whether a type of machine counts these at once: a recording's column names, or their codes."""
+    return not any(group.multiplexed for group in plan_events(type_facts(machine, smt=smt), events).groups)

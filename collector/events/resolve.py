@@ -11,7 +11,7 @@ from collector.events.generic import CACHE, CLOCKS, GENERIC, HARDWARE, RAW, SOFT
 from collector.events.metrics import METRICS, SETS
 from collector.events.model import Encoding, Event, Facts
 from collector.events.pmus import advertises, aliases, boxes, core_pmus, encode_terms
-from collector.events.table import Entry, Table
+from collector.events.table import Entry, EventTable
 
 MAX_EVENTS = 512
 _MAX_NAME_LENGTH = 256
@@ -41,7 +41,7 @@ def split_names(names: Iterable[str] | str) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def resolve(facts: Facts, table: Table, name: str) -> Event:
+def resolve(facts: Facts, table: EventTable, name: str) -> Event:
     modified = re.fullmatch(r"(.+?)(?::|(?<=/))(u|k|uk|ku)", name)
     base, modes = modified.groups() if modified else (name, "")
     encodings = _encode(facts, table, base) or _from_libpfm4(facts, table, name)
@@ -64,7 +64,7 @@ def resolve(facts: Facts, table: Table, name: str) -> Event:
     )
 
 
-def _encode(facts: Facts, table: Table, name: str) -> dict[str, Encoding]:
+def _encode(facts: Facts, table: EventTable, name: str) -> dict[str, Encoding]:
     """Empty for a name that only libpfm4 might know."""
     if "/" in name:
         return _from_terms(facts, name)
@@ -101,7 +101,7 @@ def _from_terms(facts: Facts, name: str) -> dict[str, Encoding]:
     return {pmu: encode_terms(facts, pmu, parts[2]) for pmu in pmus}
 
 
-def _from_table(facts: Facts, table: Table, name: str, entry: Entry) -> dict[str, Encoding]:
+def _from_table(facts: Facts, table: EventTable, name: str, entry: Entry) -> dict[str, Encoding]:
     pmus = boxes(facts, entry.pmu) if entry.pmu else _require_cores(facts, name)
     if not pmus:
         raise UnavailableError(f"{name} needs the PMU {entry.pmu}.", "Load the uncore driver, on bare metal.")
@@ -123,7 +123,7 @@ def _from_generic(facts: Facts, name: str, type_: int, code: int) -> dict[str, E
     return {pmu: Encoding(type_, code | facts["pmus"][pmu]["type"] << _PMU_TYPE_SHIFT) for pmu in cores}
 
 
-def _from_libpfm4(facts: Facts, table: Table, name: str) -> dict[str, Encoding]:
+def _from_libpfm4(facts: Facts, table: EventTable, name: str) -> dict[str, Encoding]:
     answer = (facts["libpfm4"] or {}).get(name)
     if answer is None or "error" in answer:
         raise _unknown_event(facts, table, name, answer and answer["error"])
@@ -139,7 +139,7 @@ def _from_libpfm4(facts: Facts, table: Table, name: str) -> dict[str, Encoding]:
     return {pmu: replace(encoding, type=facts["pmus"][pmu]["type"]) for pmu in owners}
 
 
-def _unknown_event(facts: Facts, table: Table, name: str, libpfm4_error: str | None) -> InputError:
+def _unknown_event(facts: Facts, table: EventTable, name: str, libpfm4_error: str | None) -> InputError:
     listed = [alias for pmu in facts["pmus"] for alias in aliases(facts, pmu)]
     known = {each.lower(): each for each in (*table.events, *GENERIC, *METRICS, *SETS, *listed)}
     nearest = get_close_matches(name.lower(), known, n=1)

@@ -32,7 +32,7 @@ class Rule:
 
 
 @dataclass(frozen=True)
-class Table:
+class EventTable:
     name: str
     match: str  # a pattern for the `cpu_id` fact
     counters: int  # programmable, for each hardware thread
@@ -81,17 +81,17 @@ def _read(name: str) -> dict[str, Any]:
 
 
 @cache
-def load_table(name: str) -> Table:
+def load_table(name: str) -> EventTable:
     if name not in machine_types():
         raise unknown("machine type", name, machine_types())
     keys = dict(_read(name))
     keys["events"] = {event: Entry(**entry) for event, entry in keys["events"].items()}
     keys["rules"] = [Rule(**rule) for rule in keys.get("rules", [])]
-    return Table(name=name, **keys)
+    return EventTable(name=name, **keys)
 
 
 @cache
-def table_for(cpu_id: str) -> Table:
+def table_for(cpu_id: str) -> EventTable:
     """`cpu_id` may also be a table's name."""
     if cpu_id in machine_types():
         return load_table(cpu_id)

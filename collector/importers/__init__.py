@@ -1,7 +1,7 @@
 """Importers: tables, perf stat, turbostat, meters' logs and job tables."""
 
-from collector.importers.delimited import TableFile, read_table
+from collector.importers.cells.delimited import TableFile, read_table
 from collector.importers.jobs import Labelling, label_runs
-from collector.importers.mapping import Mapping
+from collector.importers.options import ImportOptions
 
-__all__ = ["Labelling", "Mapping", "TableFile", "label_runs", "read_table"]
+__all__ = ["ImportOptions", "Labelling", "TableFile", "label_runs", "read_table"]

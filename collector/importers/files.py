@@ -9,18 +9,19 @@ from itertools import compress
 from pathlib import Path
 from typing import Literal
 
+from collector import perf_stat
 from collector.dataset import Dataset
 from collector.dataset.writer import RunWriter
 from collector.errors import InputError
-from collector.events import perf_stat
-from collector.importers import perf, table, text, turbostat
-from collector.importers.dates import parse_moment
-from collector.importers.delimited import is_parquet
+from collector.importers.cells import text
+from collector.importers.cells.dates import parse_moment
+from collector.importers.cells.delimited import is_parquet
+from collector.importers.formats import perf, table, turbostat
 from collector.importers.jobs import JobTable
 from collector.importers.ledger import Ledger
-from collector.importers.mapping import NONE, Mapping
-from collector.importers.meter import Meter
-from collector.importers.trace import Trace
+from collector.importers.options import NONE, ImportOptions
+from collector.importers.timing.meter import MeterLog
+from collector.importers.timing.trace import Trace
 
 _TAIL_BYTES = 30_000
 _THREADS = 4  # committing is mostly waiting for the disk
@@ -41,7 +42,7 @@ class Imported:
 
 
 @dataclass(frozen=True)
-class Source:
+class FoundFile:
     """A file, with the labels that its place gives it."""
 
     path: Path
@@ -56,9 +57,9 @@ def _hash_of(run_id: str) -> str:
 
 
 class FileImporter:
-    def __init__(self, destination: Path, mapping: Mapping) -> None:
+    def __init__(self, destination: Path, mapping: ImportOptions) -> None:
         self._destination = destination
-        self.meter = Meter(mapping) if mapping.meter else None
+        self.meter = MeterLog(mapping) if mapping.meter else None
         self.jobs = JobTable(mapping.jobs, None, mapping.timezone) if mapping.jobs else None
         self._start_ns = parse_moment(mapping.start, mapping.timezone) if mapping.start else None
         self._mapping = mapping
@@ -71,7 +72,7 @@ class FileImporter:
     def _hashes(self) -> set[str]:
         return set(map(_hash_of, self.dataset.run_ids()))
 
-    def add(self, source: Source) -> Imported:
+    def add(self, source: FoundFile) -> Imported:
         ledger = Ledger()
         with ExitStack() as stack, text.naming(source.path), ThreadPoolExecutor(_THREADS) as pool:
             writers = self._stage(self._traces(source, ledger), ledger, stack, pool)
@@ -103,7 +104,7 @@ class FileImporter:
             writing.result()
         return writers
 
-    def _traces(self, source: Source, ledger: Ledger) -> Iterator[Trace]:
+    def _traces(self, source: FoundFile, ledger: Ledger) -> Iterator[Trace]:
         trace, metered = None, False
         for trace in self._read(source.path, ledger):
             stated = self._name(trace, source)
@@ -122,7 +123,7 @@ class FileImporter:
         if self.meter and not metered:
             raise self.meter.mismatch(trace)
 
-    def _name(self, trace: Trace, source: Source) -> str | None:
+    def _name(self, trace: Trace, source: FoundFile) -> str | None:
         """Set the run's labels, and return its workload unless that comes from the path."""
         run, mapping = trace.run, self._mapping
         run.host = run.host or (None if mapping.host == NONE else mapping.host)

@@ -11,16 +11,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from collector.arrays import Array
 from collector.dataset import Dataset, Job
 from collector.errors import InputError
-from collector.importers import text
-from collector.importers.clock import END, START
-from collector.importers.dates import NO_TIME, parse_stamps, to_ns
-from collector.importers.delimited import TableFile
-from collector.importers.header import Header
+from collector.importers.cells import text
+from collector.importers.cells.dates import NO_TIME, parse_stamps, to_ns
+from collector.importers.cells.delimited import TableFile
 from collector.importers.ledger import Ledger, listed
-from collector.importers.numbers import Array
-from collector.importers.quantities import words
+from collector.importers.meaning.header import Header
+from collector.importers.meaning.quantities import words
+from collector.importers.meaning.roles import END, START
 from collector.units import SECOND_NS
 
 MAX_NODES_PER_JOB = 100_000

@@ -2,24 +2,32 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from typing import Any
+from contextlib import ExitStack, suppress
+from dataclasses import asdict
+from typing import Any, Literal
 
 from collector.agent.meters import IN_BAND
 from collector.errors import InputError, WattrigError
-from collector.events import split_names
+from collector.events import Event, EventPlan, plan_events, plan_passes, split_names
 from collector.events.model import Facts
+from collector.events.pmus import core_pmus, cpus_of
+from collector.events.resolve import UnavailableError
+from collector.events.table import FALLBACKS, table_for
 from collector.findings import Finding
 from collector.live.agent import Agent
 from collector.live.connection import connect
-from collector.live.doctor_counters import check_counters
-from collector.live.facts import gather_facts
+from collector.live.facts import gather_facts, probe_of
 from collector.live.hosts import Host
 from collector.live.lag import measure_lag
 from collector.live.sensors import SensorSpec
-from collector.units import format_duration, parse_duration_ns
+from collector.units import SECOND_NS, format_duration, parse_duration_ns
 
 _HOSTS_AT_ONCE = 32
+
+Fault = tuple[str, str | None]  # what was found, and the fix if one is needed
+
+_FASTEST_TRIED_HZ = 10_000
+_ALLOW = "Use --sudo, or allow it with: sudo sysctl kernel.perf_event_paranoid=0"
 
 
 def diagnose(
@@ -162,3 +170,122 @@ def _lags(host: Host, step: str) -> list[Finding]:
         )
         for lag in lags
     ] or [Finding("lag", "ok", "There is no slow sensor to measure.")]
+
+
+def check_counters(agent: Agent, facts: Facts, names: Sequence[str]) -> Iterator[Finding]:
+    access = agent.call("counters.access")
+    yield _rights(agent, facts, access)
+    trial = _Trial(agent, facts, access)
+    default = plan_events(facts, per_task=not access["cpus"], probe=probe_of(agent))
+    yield from _hardware(agent, facts, default)
+    if access["processes"]:
+        usual = ["default", "metrics"] if core_pmus(facts) else ["default"]
+        yield from trial.events(names or usual, "problem" if names else "warning")
+    if access["cpus"]:
+        yield trial.sampling(default)
+
+
+def _rights(agent: Agent, facts: Facts, access: dict[str, bool]) -> Finding:
+    paranoid = facts["paranoid"]
+    if access["cpus"]:
+        return Finding("rights", "ok", "Whole CPUs, processes and cgroups can be counted.")
+    if agent.call("perf_stat.has_the_rights"):
+        return Finding("rights", "warning", "Only perf may count whole CPUs, at up to 100 Hz.", _ALLOW)
+    if access["processes"]:
+        modes = "" if access["kernel"] else " in user mode"
+        found = f"Only your own processes can be counted{modes}, at up to 1 kHz (paranoid level {paranoid})."
+        return Finding("rights", "warning", found, _ALLOW)
+    if paranoid is None:
+        fix = "Use one with CONFIG_PERF_EVENTS."
+        return Finding("rights", "problem", "The kernel has no perf events.", fix)
+    if paranoid > 2 and not facts["privileged"]:
+        return Finding("rights", "problem", f"Nothing can be counted (paranoid level {paranoid}).", _ALLOW)
+    fix = "Start the container with --cap-add SYS_ADMIN, or record from its host with --cgroup."
+    return Finding("rights", "problem", "perf_event_open is blocked, as in most containers.", fix)
+
+
+def _hardware(agent: Agent, facts: Facts, default: EventPlan) -> Iterator[Finding]:
+    listed = ", ".join(event.name for group in default.groups for event in group.events)
+    if not core_pmus(facts):
+        fix = "Use bare metal, or turn on the hypervisor's virtual PMU (QEMU: -cpu host,pmu=on)."
+        yield Finding("counters", "warning", f"There are no hardware counters. The default is {listed}.", fix)
+        return
+    table = table_for(facts["cpu_id"]).name
+    applies = f"stands in for {facts['cpu_id']}" if table in FALLBACKS else "applies"
+    found = f"The {table} table {applies}. The default is {listed}."
+    with suppress(UnavailableError):
+        passes = plan_passes(facts, ["seven"], probe=probe_of(agent))
+        if "seven" in passes[0].feature_sets:
+            needs = "fit at once" if len(passes) == 1 else f"need {len(passes)} runs, or multiplexing"
+            found += f" The seven metrics {needs}."
+    yield Finding("counters", "ok", found)
+    if facts["nmi_watchdog"] and table_for(table).watchdog_counts:
+        fix = "Free it with: sudo sysctl kernel.nmi_watchdog=0"
+        yield Finding("counters", "warning", "The NMI watchdog holds a counter.", fix)
+
+
+class _Trial:
+    def __init__(self, agent: Agent, facts: Facts, access: dict[str, bool]) -> None:
+        self._agent, self._facts, self._access = agent, facts, access
+
+    def events(self, names: Sequence[str], level: Literal["warning", "problem"]) -> Iterator[Finding]:
+        events: dict[str, Event] = {}
+        for name in names:
+            try:
+                plan = plan_events(self._facts, [name], per_task=not self._access["cpus"])
+            except UnavailableError as error:
+                yield Finding("events", level, error.cause, error.remedy)
+                continue
+            events |= {event.name: event for group in plan.groups for event in group.events}
+            yield from (Finding("events", "warning", reason) for reason in plan.omissions)
+        faults = {name: self._fault(event) for name, event in events.items()}
+        if counting := [name for name, fault in faults.items() if fault is None]:
+            yield Finding("events", "ok", f"These count: {', '.join(counting)}.")
+        for name, fault in faults.items():
+            if fault:
+                found, fix = fault
+                yield Finding("events", level if fix else "ok", f"{name} {found}", fix)
+
+    def _fault(self, event: Event) -> Fault | None:
+        """Every kind of core must count the event; of an uncore unit's boxes, one is enough."""
+        faults = []
+        for pmu, encoding in event.encodings.items():
+            attr = asdict(encoding) | ({} if self._access["kernel"] else {"exclude_kernel": True})
+            cpus = cpus_of(self._facts, pmu)
+            result = self._agent.call("checkup.count", attr=attr, cpus=cpus, whole_cpu=self._access["cpus"])
+            if not result.get("count"):
+                faults.append(self._explain(event, result))
+            elif event.kind == "uncore":
+                return None
+        return faults[0] if faults else None
+
+    def _explain(self, event: Event, result: dict[str, Any]) -> Fault:
+        if event.kind == "software" and not self._access["kernel"]:
+            return "does not count in user mode.", _ALLOW
+        if "error" in result:
+            return f"does not open: {result['error']}.", "This processor or kernel lacks it. Leave it out."
+        if not result["ran"]:
+            return "gets no counter.", "Stop other programs that count, such as perf or a monitoring agent."
+        if event.kind == "software":
+            return "opens, but did not occur during the check.", None
+        return (
+            f"opens but is not counting: {event.code} stayed 0 under load.",
+            "Unless it is a rare event, this processor does not implement it. Leave it out.",
+        )
+
+    def sampling(self, default: EventPlan) -> Finding:
+        limit = self._facts["max_sample_rate"] or _FASTEST_TRIED_HZ
+        hertz = min(limit, _FASTEST_TRIED_HZ)
+        placement = default.groups[0].placements[0]
+        attrs = [asdict(encoding) for encoding in placement.encodings]
+        result = self._agent.call(
+            "checkup.sampling", attrs=attrs, cpus=placement.cpus, period_ns=SECOND_NS // hertz
+        )
+        found = (
+            f"Asked for {hertz:,} Hz, a busy CPU gave {result['rate']:,.0f} samples a second and ran "
+            f"{result['share']:.1%} slower; at the usual 100 Hz that is {result['share'] * 100 / hertz:.2%}."
+        )
+        if limit >= _FASTEST_TRIED_HZ:
+            return Finding("sampling", "ok", found)
+        fix = "Raise the limit with: sudo sysctl kernel.perf_event_max_sample_rate=100000"
+        return Finding("sampling", "warning", f"The kernel allows only {limit:,} Hz. {found}", fix)

@@ -14,7 +14,7 @@ from collector.dataset import Dataset, Run
 from collector.dataset.schema import Record
 from collector.errors import InputError, WattrigError
 from collector.live.agent import Frame, read_frames
-from collector.live.layout import Layout
+from collector.live.layout import FrameLayout
 from collector.live.sink import RunSink
 
 _SYNC_EVERY_S = 10.0
@@ -25,7 +25,7 @@ class Heading(Record):
     """A journal's first line, in JSON. The frames follow."""
 
     run: Run
-    layout: Layout
+    layout: FrameLayout
     start_ns: int
 
 

@@ -4,9 +4,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from collector.agent.channel import BEGIN, STDOUT
+from collector.arrays import Doubles
 from collector.errors import WattrigError
 from collector.live.decoding import Decoder, PowerBlock
 from collector.live.hosts import Host
@@ -14,8 +14,6 @@ from collector.live.sensors import SensorSpec
 from collector.live.session import Session, open_session
 from collector.live.settings import Settings
 from collector.units import SECOND_NS, format_duration, parse_duration_ns
-
-Floats = NDArray[np.float64]
 
 USUAL_STEP = "10s"
 
@@ -90,7 +88,7 @@ def _measure(session: Session, step_s: float) -> list[Lag]:
     return [fit_lag(name, *_watts(blocks[name]), np.array(edges_ns, float)) for name in slow]
 
 
-def _watts(blocks: list[PowerBlock]) -> tuple[Floats, Floats, Floats]:
+def _watts(blocks: list[PowerBlock]) -> tuple[Doubles, Doubles, Doubles]:
     """Starts, ends and watts of the sensor's widest domain."""
     domain = min((block.domain for block in blocks), key=lambda name: (name != "node", name != "package"))
     own = [block for block in blocks if block.domain == domain]
@@ -101,7 +99,7 @@ def _watts(blocks: list[PowerBlock]) -> tuple[Floats, Floats, Floats]:
     return start_ns, end_ns, totals * SECOND_NS / (end_ns - start_ns) if own[0].in_joules else totals
 
 
-def fit_lag(sensor: str, start_ns: Floats, end_ns: Floats, watts: Floats, edges_ns: Floats) -> Lag:
+def fit_lag(sensor: str, start_ns: Doubles, end_ns: Doubles, watts: Doubles, edges_ns: Doubles) -> Lag:
     """The shift at which readings agree best with a load that goes on and off at `edges_ns`."""
     known = ~np.isnan(watts)
     start_ns, end_ns, watts = start_ns[known], end_ns[known], watts[known]

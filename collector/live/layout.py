@@ -19,6 +19,6 @@ class MeterLayout(Record):
     cumulative: bool  # joules so far, rather than watts
 
 
-class Layout(Record):
+class FrameLayout(Record):
     streams: list[StreamLayout]
     meters: list[MeterLayout]

@@ -3,16 +3,17 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
+from collector import perf_stat
 from collector.agent.channel import BEGIN, END, PERF_TEXT, READINGS, SAMPLES
+from collector.arrays import Doubles, Flags, Integers
 from collector.dataset.schema import Sensor
 from collector.errors import InputError, WattrigError
-from collector.events import EventPlan, perf_stat
+from collector.events import EventPlan
 from collector.events.model import Facts
 from collector.live.agent import Frame
-from collector.live.layout import Layout, MeterLayout
-from collector.live.samples import polled_records
+from collector.live.decoding import polled_records
+from collector.live.layout import FrameLayout, MeterLayout
 
 _DOMAINS = {"energy-pkg": "package", "energy-ram": "dram"}
 _JOULES_PER_COUNT = 2**-32
@@ -32,7 +33,7 @@ def rapl_through_perf(facts: Facts, period_ns: int) -> MeterLayout | None:
 class PerfText:
     """`rapl`, if there is one, is the layout's last meter."""
 
-    def __init__(self, facts: Facts, plan: EventPlan, layout: Layout, rapl: MeterLayout | None) -> None:
+    def __init__(self, facts: Facts, plan: EventPlan, layout: FrameLayout, rapl: MeterLayout | None) -> None:
         if any(group.scope != "cpu" or len(group.placements) > 1 for group in plan.groups):
             raise InputError("The perf back end counts neither uncore events nor hybrid cores. Use --sudo.")
         self._layout, self._rapl = layout, rapl
@@ -51,7 +52,7 @@ class PerfText:
         }
         self._start_ns = self._last_ns = 0
         self._end_ns: int | None = None
-        self._totals: dict[tuple[int, int], NDArray[np.float64]] = {}
+        self._totals: dict[tuple[int, int], Doubles] = {}
 
     def translate(self, frames: Iterator[Frame]) -> Iterator[Frame]:
         for frame in frames:
@@ -66,7 +67,7 @@ class PerfText:
             elif frame.kind == END:
                 self._end_ns = frame.tag
 
-    def _intervals(self, recording: perf_stat.Recording) -> Iterator[Frame]:
+    def _intervals(self, recording: perf_stat.PerfOutput) -> Iterator[Frame]:
         expected = sum(len(each.stream.columns) for each in self._layout.streams) + len(self._energies)
         if recording.edges_ns is None or len(recording.events) != expected:
             raise WattrigError(f"perf stat printed {len(recording.events)} of {expected} events. Use --sudo.")
@@ -93,9 +94,9 @@ class PerfText:
     def _readings(
         self,
         rapl: MeterLayout,
-        events: Sequence[perf_stat.Event],
-        times: NDArray[np.int64],
-        kept: NDArray[np.bool_],
+        events: Sequence[perf_stat.CountedEvent],
+        times: Integers,
+        kept: Flags,
     ) -> Frame:
         of_domain = dict(zip(self._energies, events, strict=True))
         gains = np.column_stack([self._joules(of_domain[domain], socket) for domain, socket in rapl.channels])
@@ -104,19 +105,19 @@ class PerfText:
         totals[1:][np.isnan(gains)] = np.nan
         return Frame(READINGS, tag, np.column_stack([times, totals.view(np.int64)])[kept].tobytes())
 
-    def _joules(self, event: perf_stat.Event, socket: int) -> NDArray[np.float64]:
+    def _joules(self, event: perf_stat.CountedEvent, socket: int) -> Doubles:
         own = [self._socket_of.get(place) == socket for place in event.places]
         counts = event.values[:, own].sum(axis=1) if any(own) else np.full(len(event.values), np.nan)
         return np.asarray(counts * _JOULES_PER_COUNT)
 
-    def _running_totals(self, key: tuple[int, int], gains: NDArray[np.float64]) -> NDArray[np.float64]:
+    def _running_totals(self, key: tuple[int, int], gains: Doubles) -> Doubles:
         """Beginning with the totals before these gains."""
         totals = np.vstack([self._totals.get(key, np.zeros(gains.shape[1])), gains]).cumsum(axis=0)
         self._totals[key] = totals[-1].copy()
         return totals
 
 
-def _counts(event: perf_stat.Event, cpu: int) -> NDArray[np.float64]:
+def _counts(event: perf_stat.CountedEvent, cpu: int) -> Doubles:
     if (place := f"CPU{cpu}") not in event.places:
         return np.full(len(event.values), np.nan)
     return event.values[:, event.places.index(place)] * (1e6 if event.unit == "msec" else 1)

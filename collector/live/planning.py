@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from collector.dataset.schema import Column, Scope, Stream
 from collector.errors import InputError, WattrigError
-from collector.events import Encoding, Event, EventPlan, Group, Placement, plan_events, plan_passes
+from collector.events import Encoding, Event, EventGroup, EventPlan, Placement, plan_events, plan_passes
 from collector.events.generic import GENERIC, SOFTWARE
 from collector.events.model import Facts
 from collector.events.plan import Probe
@@ -103,7 +103,7 @@ def plan_counters(
     if mode in ("command", "pid") and not access["kernel"]:
         events = _in_user_mode(events, notes)
 
-    builder = _Builder(facts, mode, settings)
+    builder = _SeriesBuilder(facts, mode, settings)
     for group in events.groups:
         builder.add(group, period_ns, events.window_ns)
     if not builder.series:
@@ -121,7 +121,7 @@ def _in_user_mode(plan: EventPlan, notes: list[str]) -> EventPlan:
             for code in event.encodings.values()
         )
 
-    def narrowed(group: Group) -> Group:
+    def narrowed(group: EventGroup) -> EventGroup:
         kept = [position for position, event in enumerate(group.events) if counts(event)]
         placements = (
             Placement(each.cpus, tuple(replace(each.encodings[i], exclude_kernel=True) for i in kept))
@@ -142,7 +142,7 @@ def _user_mode_code(code: str) -> str:
     return code + ("u" if code.endswith("/") else ":u")
 
 
-class _Builder:
+class _SeriesBuilder:
     def __init__(self, facts: Facts, mode: Mode, settings: Settings) -> None:
         self._mode, self._settings = mode, settings
         self._socket_of: dict[int, int] = dict(zip(facts["cpus"], facts["sockets"], strict=True))
@@ -154,7 +154,7 @@ class _Builder:
         self.series: list[dict[str, Any]] = []
         self.notes: list[str] = []
 
-    def add(self, group: Group, asked_ns: int, window_ns: int | None) -> None:
+    def add(self, group: EventGroup, asked_ns: int, window_ns: int | None) -> None:
         scope = self._scope(group)
         opened = self._groups_by_index(group, scope)
         if not opened:
@@ -187,7 +187,7 @@ class _Builder:
             for groups in opened.values()
         ]
 
-    def _is_scaled(self, group: Group, scope: Scope) -> bool:
+    def _is_scaled(self, group: EventGroup, scope: Scope) -> bool:
         """Whether time in which a polled group was not counting is time in which it missed events."""
         if self._mode == "perf" or all(event.kind == "software" for event in group.events):
             return False
@@ -198,14 +198,14 @@ class _Builder:
             )
         return not is_for_some_cores
 
-    def _scope(self, group: Group) -> Scope:
+    def _scope(self, group: EventGroup) -> Scope:
         if self._mode in ("command", "pid"):
             return "process"
         if self._mode == "cgroup":
             return "cgroup"
         return "socket" if self._settings.per_socket else group.scope
 
-    def _groups_by_index(self, group: Group, scope: Scope) -> dict[int, list[dict[str, Any]]]:
+    def _groups_by_index(self, group: EventGroup, scope: Scope) -> dict[int, list[dict[str, Any]]]:
         opened = defaultdict(list)
         for placement in group.placements:
             events = [
@@ -217,7 +217,7 @@ class _Builder:
                 opened[index].append({"cpu": cpu, "events": events})
         return dict(sorted(opened.items()))
 
-    def _cpus_to_open(self, group: Group, placement: Placement, scope: Scope) -> list[int]:
+    def _cpus_to_open(self, group: EventGroup, placement: Placement, scope: Scope) -> list[int]:
         if scope == "process":
             return [_ANY_CPU]
         is_uncore = group.scope == "socket"

@@ -14,7 +14,7 @@ from collector.live.agent import Agent, Frame
 from collector.live.connection import connect
 from collector.live.facts import gather_facts, probe_of
 from collector.live.hosts import Host
-from collector.live.layout import Layout, MeterLayout
+from collector.live.layout import FrameLayout, MeterLayout
 from collector.live.planning import choose_mode, plan_counters
 from collector.live.sensors import SensorSpec
 from collector.live.settings import Settings
@@ -44,7 +44,7 @@ class Session:
         self._open_meters(cleanup)
         period_ns = settings.period_ns or self._default_period_ns(is_long=is_long)
         self.plan = plan_counters(self.facts, access, self.mode, settings, period_ns, probe_of(self.agent))
-        self.layout = Layout(streams=self.plan.streams, meters=self._meters)
+        self.layout = FrameLayout(streams=self.plan.streams, meters=self._meters)
         self._perf_text = self._through_perf() if self.mode == "perf" else None
         if not self.layout.streams and not self.layout.meters:
             raise InputError(f"With no events and no power sensor, {host.label} has nothing to record.")
@@ -81,7 +81,7 @@ class Session:
     def _add_meters(self, agent: Agent, specs: Sequence[SensorSpec] | None, cleanup: ExitStack) -> None:
         opened = cleanup.enter_context(
             agent.holding(
-                "polling.opened",
+                "recording.opened",
                 specs=specs and [spec.for_agent(self.host.label) for spec in specs],
                 root=self.host.sysroot,
                 optional=specs is None and self.mode in ("command", "pid", "perf"),

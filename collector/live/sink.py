@@ -1,8 +1,9 @@
 """One run's frames, on their way into a dataset."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -12,8 +13,12 @@ from collector.dataset import Dataset, Run
 from collector.dataset.schema import ENABLED, RUNNING
 from collector.live.agent import Frame
 from collector.live.decoding import Block, CounterBlock, Decoder, PowerBlock
-from collector.live.layout import Layout
-from collector.live.output_log import OutputLog
+from collector.live.layout import FrameLayout
+
+LONGEST_LINE = 1 << 16
+
+_HEAD_BYTES = 100_000_000
+_TAIL_BYTES = 1_000_000
 
 if TYPE_CHECKING:
     from collector.dataset.stream_file import CounterFile, PowerFile
@@ -21,6 +26,40 @@ if TYPE_CHECKING:
 _ROWS_WRITTEN_FOR_EACH_SERIES = 25_000
 _BYTES_DECODED_FOR_EACH_SERIES = 512 << 10
 _MOST_BYTES_DECODED_AT_ONCE = 8 << 20
+
+
+class OutputLog:
+    """Keeps the start of the output, and its end, where results are printed."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._file = path.open("ab", buffering=0)
+        self._written = self._left_out = 0
+        self._tail = bytearray()
+
+    @property
+    def is_full(self) -> bool:
+        return self._written >= _HEAD_BYTES
+
+    def add(self, data: bytes) -> None:
+        if self.is_full:
+            self._tail += data
+            self._left_out += max(0, len(self._tail) - _TAIL_BYTES)
+            del self._tail[:-_TAIL_BYTES]
+        else:
+            self._written += self._file.write(data)
+
+    def close(self) -> None:
+        if not self._file.closed:
+            with self._file:
+                gap = f"\n[{self._left_out:,} bytes of output left out]\n" if self._left_out else ""
+                self._file.write(gap.encode() + self._tail)
+
+    def lines(self) -> Iterator[str]:
+        """Closes the log, and reads it."""
+        self.close()
+        with self._path.open(encoding="utf-8", errors="replace") as file:
+            yield from iter(lambda: file.readline(LONGEST_LINE), "")
 
 
 def load_writer() -> None:
@@ -35,7 +74,7 @@ def load_writer() -> None:
 class RunSink:
     """A context manager. Nothing is stored without `commit` or `fail`."""
 
-    def __init__(self, dataset: Dataset, run: Run, layout: Layout, start_ns: int) -> None:
+    def __init__(self, dataset: Dataset, run: Run, layout: FrameLayout, start_ns: int) -> None:
         self.run = run
         self.decoder = Decoder(layout, start_ns)
         self._cleanup = ExitStack()

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from collector.errors import InputError
-from collector.live.layout import Layout
+from collector.live.layout import FrameLayout
 from collector.units import format_bytes, format_duration
 
 _STORED_BYTES_PER_COUNT = 3  # hardware counts are noisy in about their low 20 bits
@@ -16,7 +16,7 @@ _WORDS_BESIDE_EVENTS = 7  # in the journal
 _WORTH_SHOWING_BYTES = 10_000_000
 
 
-def projected_bytes(layout: Layout, duration_ns: int, run_ns: int) -> float:
+def projected_bytes(layout: FrameLayout, duration_ns: int, run_ns: int) -> float:
     """The stored runs, and the journal of the one that is open."""
     total = _STORED_BYTES_PER_RUN * (1 + duration_ns / run_ns)
     for each in layout.streams:
@@ -37,7 +37,7 @@ class DiskBudget:
         self._free = float(shutil.disk_usage(folder).free)
         self._lock = threading.Lock()
 
-    def reserve(self, host: str, layout: Layout, duration_ns: int, run_ns: int) -> None:
+    def reserve(self, host: str, layout: FrameLayout, duration_ns: int, run_ns: int) -> None:
         size = projected_bytes(layout, duration_ns, run_ns)
         with self._lock:
             projection = (

@@ -1,8 +1,7 @@
 """Power models: training, scoring and applying them. scikit-learn loads only with `estimators`."""
 
 from collector.modeling.auto.counters import rank_counters
-from collector.modeling.evaluation import assess, evaluate
-from collector.modeling.foreign import evaluate_predictions
+from collector.modeling.evaluation import assess, evaluate, evaluate_predictions
 from collector.modeling.loading import load_samples, load_split
 from collector.modeling.metrics import Errors, Evaluation
 from collector.modeling.model import Model

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from collector.arrays import Codes, Doubles, Floats
 from collector.errors import InputError
-from collector.modeling.family import CrossFitted, Fitted, Settings, calibrated, candidate, out_of_fold
-from collector.modeling.groups import Codes
-from collector.modeling.least_squares import Doubles, products, solve, standardisation
+from collector.modeling.family import CrossFitted, FitSettings, Fitted, calibrated, candidate, out_of_fold
+from collector.modeling.least_squares import products, solve, standardisation
 from collector.modeling.model import Choice
 from collector.modeling.network import DEFAULT_TRAINING, fit_network
-from collector.modeling.predictors import Floats, Linear, Network, Polynomial
+from collector.modeling.predictors import Linear, Network, Polynomial
 from collector.modeling.samples import Samples
 from collector.modeling.splits import Folds, make_folds
 
@@ -87,11 +87,11 @@ def _best_order(samples: Samples, orders: range, seed: int) -> Fitted:
     )
 
 
-def fit_linear(samples: Samples, settings: Settings) -> Fitted:
+def fit_linear(samples: Samples, settings: FitSettings) -> Fitted:
     return _best_order(samples, range(1, 2), settings.seed)
 
 
-def fit_polynomial(samples: Samples, settings: Settings) -> Fitted:
+def fit_polynomial(samples: Samples, settings: FitSettings) -> Fitted:
     affordable = min(settings.max_macs or _MOST_TERMS, _MOST_TERMS) // len(samples.features)
     highest = min(MAX_ORDER, max(1, affordable))
     if settings.order is None:
@@ -101,7 +101,7 @@ def fit_polynomial(samples: Samples, settings: Settings) -> Fitted:
     return _best_order(samples, range(settings.order, settings.order + 1), settings.seed)
 
 
-def fit_ffnn(samples: Samples, settings: Settings) -> Fitted:
+def fit_ffnn(samples: Samples, settings: FitSettings) -> Fitted:
     training = samples.for_fitting(_NETWORK_ROWS, settings.seed)
     # Weight decay does better on unseen workloads than giving some up to decide when to stop.
     how = replace(DEFAULT_TRAINING, optimiser=settings.optimiser or DEFAULT_TRAINING.optimiser)

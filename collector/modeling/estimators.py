@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from collector.arrays import Floats
 from collector.errors import InputError
 from collector.modeling.model import Model
-from collector.modeling.predictors import Floats
 from collector.modeling.samples import Samples
 from collector.modeling.training import fit
 

@@ -6,10 +6,11 @@ from typing import TypedDict
 
 import numpy as np
 
+from collector.arrays import Floats
 from collector.errors import InputError
 from collector.modeling.metrics import errors, headline_rows
 from collector.modeling.model import Candidate, Choice, Interval
-from collector.modeling.predictors import Floats, Predictor
+from collector.modeling.predictors import Predictor
 from collector.modeling.samples import Samples
 from collector.modeling.splits import Folds
 
@@ -19,7 +20,7 @@ _FLOOR = 0.1  # of mean power: below it, errors are judged in watts rather than 
 
 
 class FitOptions(TypedDict, total=False):
-    """The keywords of `fit` and `train`; `Settings` explains them."""
+    """The keywords of `fit` and `train`; `FitSettings` explains them."""
 
     hidden: Sequence[int] | None
     optimiser: str | None
@@ -31,7 +32,7 @@ class FitOptions(TypedDict, total=False):
 
 
 @dataclass(frozen=True)
-class Settings:
+class FitSettings:
     hidden: Sequence[int] | None = None
     """The layers of an `ffnn`. By default 14-29, the best of Sagi et al."""
 

@@ -6,11 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
+from collector.arrays import Codes, Integers
 from collector.dataset.schema import Run
-
-Codes = NDArray[np.int32]
 
 TIME_BLOCKS = 12
 _FEWEST_HOSTS = 4  # with fewer, a whole host is too much to hold out
@@ -43,10 +41,10 @@ def codes(labels: pa.Array, known: dict[str, int]) -> Codes:
     return np.asarray(numbers.take(indices.to_numpy()))
 
 
-def positions(batch: pa.RecordBatch) -> NDArray[np.int64]:
+def positions(batch: pa.RecordBatch) -> Integers:
     """Where each row lies in its run: its start, or its number if there is no time axis."""
     start = batch["start_ns"]
-    result: NDArray[np.int64] = (start.fill_null(batch["row"]) if start.null_count else start).to_numpy()
+    result: Integers = (start.fill_null(batch["row"]) if start.null_count else start).to_numpy()
     return result
 
 

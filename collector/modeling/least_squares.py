@@ -3,12 +3,8 @@
 from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import NDArray
 
-from collector.modeling.groups import Codes
-from collector.modeling.predictors import Floats
-
-Doubles = NDArray[np.float64]
+from collector.arrays import Codes, Doubles, Floats
 
 # Enough to share weight between counters that are equal, and too little to change any other fit.
 LEAST_RIDGE = 1e-8

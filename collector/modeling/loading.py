@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from collector.arrays import Array, Flags, Singles
 from collector.dataset.query import QueryOptions
 from collector.dataset.schema import FREQUENCY, POWER, Feature, Run
 from collector.dataset.store import Dataset
@@ -16,7 +17,6 @@ from collector.dataset.table import Table
 from collector.errors import InputError
 from collector.modeling.groups import Grouping, positions
 from collector.modeling.model import PACKAGE_MINUS_IDLE, Model, Target
-from collector.modeling.row_buffer import RowBuffer
 from collector.modeling.samples import Samples
 from collector.modeling.single_core import activity_feature, package_minus_idle
 from collector.modeling.splits import (
@@ -35,6 +35,48 @@ _MOST_MISSING = 0.05  # share of rows beyond which a counter costs more in lost 
 _PERIOD_SLACK = 1.1
 _MOST_LISTED = 5
 _MOST_TRAINING_BYTES = 750_000_000
+
+
+class RowBuffer:
+    """Arrays that grow in place, since joining pieces would need the memory twice over.
+
+    Whenever they outgrow `most_bytes`, a random half of the rows is dropped, and as many of those to come.
+    """
+
+    def __init__(self, like: dict[str, Array], most_bytes: float = np.inf) -> None:
+        self.share = 1.0  # of the rows offered
+        self._like = like
+        self._most_bytes = most_bytes
+        self._rows = 0
+        self._buffers = {name: bytearray() for name in like}
+        self._random = np.random.default_rng(0)
+
+    def extend(self, arrays: dict[str, Array], keep: Flags) -> None:
+        if self.share < 1:
+            keep = keep & (self._random.random(len(keep)) < self.share)
+        if keep.any():
+            rows = slice(None) if keep.all() else keep
+            self._rows += int(keep.sum())
+            for name, values in arrays.items():
+                self._buffers[name] += np.ascontiguousarray(values[rows]).data
+        while sum(map(len, self._buffers.values())) > self._most_bytes:
+            self._halve()
+
+    def _halve(self) -> None:
+        keep = self._random.integers(2, size=self._rows, dtype=np.bool_)
+        for name in self._buffers:
+            kept = self._array(name)[keep]
+            del self._buffers[name][:]  # first, so that the old rows and two copies of the new never coexist
+            self._buffers[name] += kept.data
+        self._rows = int(keep.sum())
+        self.share /= 2
+
+    def _array(self, name: str) -> Array:
+        like = self._like[name]
+        return np.frombuffer(self._buffers[name], like.dtype).reshape(self._rows, *like.shape[1:])
+
+    def arrays(self) -> dict[str, Any]:
+        return {name: self._array(name) for name in self._buffers}
 
 
 def as_dataset(dataset: DatasetLike) -> Dataset:
@@ -69,13 +111,13 @@ def powered_runs(table: Table) -> list[Run]:
     return [run for run in table.runs if table.target and table.target.source(run)]
 
 
-def numbers(batch: pa.RecordBatch, name: str) -> NDArray[Any]:
+def numbers(batch: pa.RecordBatch, name: str) -> Array:
     """A column, with NaN for null."""
-    values: NDArray[Any] = batch[name].to_numpy(zero_copy_only=False)
+    values: Array = batch[name].to_numpy(zero_copy_only=False)
     return values
 
 
-def feature_matrix(batch: pa.RecordBatch, features: Sequence[Feature]) -> NDArray[np.float32]:
+def feature_matrix(batch: pa.RecordBatch, features: Sequence[Feature]) -> Singles:
     """Rows × features, with NaN for what is missing or too large to be a reading."""
     columns = np.empty((len(features), len(batch)), np.float32)
     with np.errstate(over="ignore"):
@@ -85,9 +127,9 @@ def feature_matrix(batch: pa.RecordBatch, features: Sequence[Feature]) -> NDArra
     return columns.T
 
 
-def is_measured(batch: pa.RecordBatch) -> NDArray[np.bool_]:
+def is_measured(batch: pa.RecordBatch) -> Flags:
     """Rows with a power reading of their own, rather than a share of a much longer interval."""
-    measured: NDArray[np.bool_] = np.isfinite(numbers(batch, POWER)) & numbers(batch, "resolved")
+    measured: Flags = np.isfinite(numbers(batch, POWER)) & numbers(batch, "resolved")
     return measured
 
 
@@ -134,7 +176,7 @@ def read_samples(
     return training, replace(training, **parts[HOLDOUT].arrays())
 
 
-def _arrays(batch: pa.RecordBatch, table: Table, grouping: Grouping) -> dict[str, NDArray[Any]]:
+def _arrays(batch: pa.RecordBatch, table: Table, grouping: Grouping) -> dict[str, Array]:
     mhz = numbers(batch, FREQUENCY) if FREQUENCY in batch.schema.names else np.full(len(batch), np.nan)
     return {
         "x": feature_matrix(batch, table.features),

@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field
 
-from collector.modeling.predictors import Floats, Strict
+from collector.arrays import Flags, Floats, Indices
+from collector.modeling.predictors import Strict
 from collector.units import SECOND_NS
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ class Errors(Strict):
     mean_w: float
 
 
-class Trace(Strict):
+class ErrorTrace(Strict):
     """Measured and estimated power, in order of workload, run, core and time."""
 
     row: list[int]  # place among all the rows; long traces keep each stretch's highs and lows only
@@ -39,7 +39,7 @@ class Evaluation(Errors):
 
     idle: Errors | None
     workloads: dict[str, Errors]  # unlabelled data is listed by host or block of time
-    trace: Trace
+    trace: ErrorTrace
     unscored_rows: int  # measured, but with no estimate
     out_of_range_percent: float | None = None
     interval_coverage_percent: float | None = None
@@ -61,10 +61,10 @@ def errors(measured: Floats, estimated: Floats) -> Errors:
     )
 
 
-def headline_rows(samples: "Samples", estimated: Floats) -> NDArray[np.bool_]:
+def headline_rows(samples: "Samples", estimated: Floats) -> Flags:
     """The active rows that have an estimate; all that have one, if nothing was active."""
     known = np.isfinite(estimated)
-    active: NDArray[np.bool_] = known & samples.active
+    active: Flags = known & samples.active
     return active if active.any() else known
 
 
@@ -84,7 +84,7 @@ def score(samples: "Samples", estimated: Floats) -> Evaluation:
         **dict(errors(measured, headline)),
         idle=errors(samples.y[idle], estimated[idle]) if idle.any() else None,
         workloads={name: errors(*pair) for name, *pair in pieces},
-        trace=Trace(
+        trace=ErrorTrace(
             row=kept.tolist(),
             time_s=(samples.position[rows[kept]] / SECOND_NS).tolist() if samples.period_ns else None,
             measured_w=_rounded(measured[kept]),
@@ -95,7 +95,7 @@ def score(samples: "Samples", estimated: Floats) -> Evaluation:
     )
 
 
-def _extremes(*series: Floats) -> NDArray[np.intp]:
+def _extremes(*series: Floats) -> Indices:
     """The places of each stretch's lowest and highest values, so that thinning hides no spike."""
     length = len(series[0])
     if length <= _TRACE_POINTS:

@@ -6,15 +6,16 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from pydantic import Field, NonNegativeFloat, PositiveInt, ValidationError, model_validator
 from pydantic_core import from_json
 
+from collector.arrays import Flags, Floats
 from collector.dataset.schema import Feature, Level, Part
 from collector.errors import InputError
 from collector.files import write_text
 from collector.modeling.metrics import Evaluation
-from collector.modeling.predictors import Floats, Network, Predictor, Strict, require
+from collector.modeling.predictors import Network, Predictor, Strict, require
 
 FORMAT = 1
 PACKAGE_MINUS_IDLE = "package-minus-idle"
@@ -122,7 +123,7 @@ class Model(Strict):
         """
         return self.predictor.predict(self.inputs(x))
 
-    def out_of_range(self, x: ArrayLike | Mapping[str, ArrayLike]) -> NDArray[np.bool_]:
+    def out_of_range(self, x: ArrayLike | Mapping[str, ArrayLike]) -> Flags:
         """The rows with a feature outside what training saw."""
         low, high = np.array(self.ranges, np.float32).T
         margin = _RANGE_MARGIN * (high - low)

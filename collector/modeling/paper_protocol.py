@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Unpack
 
 import numpy as np
-from numpy.typing import NDArray
 
+from collector.arrays import Flags, Floats
 from collector.dataset.query import QueryOptions
 from collector.errors import InputError
 from collector.modeling import loading
@@ -15,7 +15,7 @@ from collector.modeling.baselines import DEFAULT_HIDDEN, MAX_ORDER, least_square
 from collector.modeling.metrics import errors
 from collector.modeling.model import PACKAGE_MINUS_IDLE
 from collector.modeling.network import Problem, Training
-from collector.modeling.predictors import Floats, Linear, Network, Polynomial, Predictor
+from collector.modeling.predictors import Linear, Network, Polynomial, Predictor
 from collector.modeling.samples import Samples
 from collector.modeling.splits import Holdout
 
@@ -73,7 +73,7 @@ def training_rows(samples: Samples, family: str) -> Samples:
     return samples
 
 
-def _validation_masks(rows: int, seed: int, number: int) -> NDArray[np.bool_]:
+def _validation_masks(rows: int, seed: int, number: int) -> Flags:
     """Folds × rows, shuffled anew for each pass."""
     fold_of_row = np.random.default_rng([seed, number]).permutation(rows) % FOLDS
     return np.equal.outer(np.arange(FOLDS), fold_of_row)

@@ -9,6 +9,7 @@ from typing import Unpack
 import numpy as np
 import pyarrow as pa
 
+from collector.arrays import Floats
 from collector.dataset.power import PowerTarget
 from collector.dataset.query import QueryOptions
 from collector.dataset.schema import POWER
@@ -16,7 +17,6 @@ from collector.dataset.table_file import check_suffix, write_table
 from collector.errors import InputError
 from collector.modeling.loading import DatasetLike, as_dataset, feature_matrix, query_for
 from collector.modeling.model import Model, as_model
-from collector.modeling.predictors import Floats
 
 ESTIMATE = "predicted_w"
 

@@ -5,15 +5,14 @@ Every node maps a list of inputs to one number. It needs NumPy alone, so that pr
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat
 
+from collector.arrays import Floats, Singles
 from collector.modeling import network
-
-Floats = NDArray[np.floating[Any]]
 
 _BLOCK_ROWS = 8192  # a block's intermediate results stay in the processor's cache
 
@@ -307,7 +306,7 @@ class Derived(Node):
         return self.then.apply(outputs(self.inputs, columns))
 
 
-def outputs(nodes: Sequence[Node], columns: Floats) -> NDArray[np.float32]:
+def outputs(nodes: Sequence[Node], columns: Floats) -> Singles:
     """A row of outputs for each node."""
     return np.array([node.apply(columns) for node in nodes], np.float32).reshape(len(nodes), columns.shape[1])
 

@@ -5,14 +5,15 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from collector.arrays import Codes, Flags, Indices, Integers, Singles
 from collector.dataset.schema import FREQUENCY, VOLTAGE, Feature, Run
 from collector.errors import InputError
-from collector.modeling.groups import Codes, Group
+from collector.modeling.groups import Group
 from collector.modeling.model import Target
 
-Rows = NDArray[np.intp] | NDArray[np.bool_] | slice
+Selection = Indices | Flags | slice
 
 ROW_FIELDS = ("x", "y", "active", "group", "run", "index", "position", "frequency_mhz")
 
@@ -23,14 +24,14 @@ _FEWEST_IDLE_ROWS = 20
 
 @dataclass(frozen=True)
 class Samples:
-    x: NDArray[np.float32]  # rows × features; NaN where a counter is missing
-    y: NDArray[np.float32]  # watts
-    active: NDArray[np.bool_]
+    x: Singles  # rows × features; NaN where a counter is missing
+    y: Singles  # watts
+    active: Flags
     group: Codes  # a number in `groups`
     run: Codes  # a number in `runs`
     index: Codes  # which core or socket
-    position: NDArray[np.int64]  # start_ns, or the row's number if there is no time axis
-    frequency_mhz: NDArray[np.float32]  # NaN where unknown
+    position: Integers  # start_ns, or the row's number if there is no time axis
+    frequency_mhz: Singles  # NaN where unknown
     features: list[Feature]
     groups: list[Group]
     runs: list[Run]
@@ -90,7 +91,7 @@ class Samples:
         """The features that are not counters."""
         return [column for column in (self.voltage, self.frequency) if column is not None]
 
-    def take(self, rows: Rows) -> Self:
+    def take(self, rows: Selection) -> Self:
         """Some of the rows. A mask that keeps them all copies nothing."""
         if isinstance(rows, np.ndarray) and rows.dtype == np.bool_ and rows.all():
             return self
@@ -108,7 +109,7 @@ class Samples:
         step = max(1024, _CHUNK_VALUES // self.x.shape[1])
         return (slice(start, start + step) for start in range(0, len(self), step))
 
-    def is_complete(self) -> NDArray[np.bool_]:
+    def is_complete(self) -> Flags:
         complete = np.ones(len(self), np.bool_)
         for rows in self.chunks():
             if not (finite := np.isfinite(self.x[rows])).all():
@@ -126,9 +127,7 @@ class Samples:
             raise InputError("No training row has all the features. Choose fewer with --features.")
         return self.thinned(most_rows, seed, keep)
 
-    def thinned(
-        self, most_rows: int | None = None, seed: int = 0, among: NDArray[np.bool_] | None = None
-    ) -> Self:
+    def thinned(self, most_rows: int | None = None, seed: int = 0, among: Flags | None = None) -> Self:
         """Enough idle rows to learn idle power, and at most `most_rows`: the longest workloads lose first."""
         random = np.random.default_rng(seed)
         keep = np.ones(len(self), np.bool_) if among is None else among.copy()
@@ -145,7 +144,7 @@ class Samples:
                 _thin(keep, own, max(1, level), random)
         return self.take(keep)
 
-    def ranges(self) -> NDArray[np.float32]:
+    def ranges(self) -> Singles:
         """The least and the greatest value of each feature."""
         blocks = (np.ascontiguousarray(self.x[rows].T) for rows in self.chunks())
         lows, highs = zip(
@@ -154,7 +153,7 @@ class Samples:
         return np.stack([np.fmin.reduce(lows), np.fmax.reduce(highs)], axis=1)
 
 
-def _thin(keep: NDArray[np.bool_], rows: NDArray[np.intp], most: int, random: np.random.Generator) -> None:
+def _thin(keep: Flags, rows: Indices, most: int, random: np.random.Generator) -> None:
     if len(rows) > most:
         keep[rows] = False
         keep[rows[random.choice(len(rows), most, replace=False, shuffle=False)]] = True

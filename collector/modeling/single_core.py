@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
+from collector.arrays import Singles
 from collector.dataset.layout import workload_matches
 from collector.dataset.schema import Feature, Run
 from collector.errors import InputError
@@ -61,7 +61,7 @@ def package_minus_idle(samples: Samples, fallback_idle_w: float | None = None) -
     ).take(usable)
 
 
-def _idle_power(readings: NDArray[np.float32], fallback: float | None, mhz: float | None) -> float:
+def _idle_power(readings: Singles, fallback: float | None, mhz: float | None) -> float:
     if len(readings):
         return float(np.median(readings))
     if fallback is None:

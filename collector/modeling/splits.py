@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from collector.arrays import Codes, Doubles, Flags
 from collector.dataset.layout import workload_matches
 from collector.errors import InputError, unknown
-from collector.modeling.groups import Codes, Group, time_blocks
+from collector.modeling.groups import Group, time_blocks
 from collector.modeling.samples import Samples
 
-Flags = NDArray[np.bool_]
 Holdout = str | Sequence[str]
 
 SIDES = ("train", "holdout", "unused")
@@ -131,7 +131,7 @@ class Folds:
             strict=True,
         )
 
-    def training_sums(self, cells: NDArray[np.float64]) -> Iterator[NDArray[np.float64]]:
+    def training_sums(self, cells: Doubles) -> Iterator[Doubles]:
         """For each fold, the sum of what belongs to the cells that it trains on."""
         return (cells[trained].sum(axis=0) for trained in self.trains)
 

@@ -14,7 +14,7 @@ from collector.errors import InputError, unknown
 from collector.modeling.auto.choice import fit_auto, fit_physical
 from collector.modeling.baselines import fit_ffnn, fit_linear, fit_polynomial
 from collector.modeling.evaluation import assess
-from collector.modeling.family import FitOptions, Fitted, Settings
+from collector.modeling.family import FitOptions, FitSettings, Fitted
 from collector.modeling.groups import Grouping
 from collector.modeling.loading import DatasetLike, as_dataset, is_measured, load_split, powered_runs
 from collector.modeling.model import Model, Provenance
@@ -24,7 +24,7 @@ from collector.modeling.splits import SIDES, UNUSED, Holdout, choose_sides
 
 
 class Family(NamedTuple):
-    fit: Callable[[Samples, Settings], Fitted]
+    fit: Callable[[Samples, FitSettings], Fitted]
     settings: tuple[str, ...] = ()  # those that not every family takes
 
 
@@ -44,7 +44,7 @@ class TrainOptions(FitOptions, QueryOptions, total=False):
     pass
 
 
-def _checked_family(name: str | None, settings: Settings) -> str:
+def _checked_family(name: str | None, settings: FitSettings) -> str:
     """The family asked for, or implied by a setting that only it has."""
     given = {own for each in FAMILIES.values() for own in each.settings if getattr(settings, own) is not None}
     implied = max(FAMILIES, key=lambda each: len(given.intersection(FAMILIES[each].settings)))
@@ -59,7 +59,7 @@ def _checked_family(name: str | None, settings: Settings) -> str:
 
 def fit(samples: Samples, family: str | None = None, **options: Unpack[FitOptions]) -> Model:
     """Fit a family, by default `auto`, to all the samples."""
-    settings = Settings(**options)
+    settings = FitSettings(**options)
     family = _checked_family(family, settings)
     if len(samples.features) > _MOST_FEATURES:
         raise InputError(f"There are over {_MOST_FEATURES:,} features. Choose some with --features.")
@@ -112,11 +112,11 @@ def with_holdout(model: Model, holdout: Samples) -> Model:
 
 
 def _by_the_paper(
-    dataset: DatasetLike, family: str, holdout: Holdout, settings: Settings, query: QueryOptions
+    dataset: DatasetLike, family: str, holdout: Holdout, settings: FitSettings, query: QueryOptions
 ) -> Model:
     from collector.modeling import paper_protocol
 
-    plain = Settings(hidden=settings.hidden, seed=settings.seed)
+    plain = FitSettings(hidden=settings.hidden, seed=settings.seed)
     if family not in ("linear", "poly", "ffnn") or settings != plain:
         raise InputError(
             "--protocol paper trains linear, poly or ffnn, and takes no setting but --hidden and --seed."
@@ -141,11 +141,11 @@ def train(
 
     `holdout` has names, globs and `suite:NAME`, or is `none`; by default it is a quarter of each suite.
     `steady_state` keeps the ramps at the ends of each run out of training.
-    The options are those of `Settings` and of `Dataset.table`.
+    The options are those of `FitSettings` and of `Dataset.table`.
     """
     query: dict[str, Any] = dict(options)
     own = {name: query.pop(name) for name in FitOptions.__annotations__ if name in query}
-    settings = Settings(**own)
+    settings = FitSettings(**own)
     if protocol not in ("fast", "paper"):
         raise unknown("protocol", protocol, ("fast", "paper"))
     family = _checked_family(model or ("ffnn" if protocol == "paper" else None), settings)

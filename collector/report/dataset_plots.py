@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from matplotlib.ticker import EngFormatter
 
+from collector.arrays import Doubles
 from collector.dataset import Dataset, Run
-from collector.dataset.align import Floats
 from collector.dataset.layout import columns_at
 from collector.dataset.overview import RunLine
 from collector.dataset.schema import POWER
@@ -23,9 +23,9 @@ _PER_LINE = 3
 class Envelope:
     """The lowest and highest value in each stretch of a run, which shows spikes that a mean would hide."""
 
-    x: Floats
-    low: Floats
-    high: Floats
+    x: Doubles
+    low: Doubles
+    high: Doubles
     x_unit: str
     y_label: str
 
@@ -50,7 +50,7 @@ def envelope(dataset: Dataset, run: Run) -> Envelope:
     return Envelope(x, low, high, "" if run.time == "none" else " s", y_label)
 
 
-def _thinned(x: Floats, low: Floats, high: Floats) -> tuple[Floats, Floats, Floats]:
+def _thinned(x: Doubles, low: Doubles, high: Doubles) -> tuple[Doubles, Doubles, Doubles]:
     if len(x) <= _BINS:
         return x, low, high
     firsts = np.unique(x.searchsorted(np.linspace(x[0], x[-1], _BINS)))

@@ -16,7 +16,7 @@ from collector.modeling import Model, evaluate
 from collector.modeling.search.result import FILE_NAME as SEARCH_FILE
 from collector.modeling.search.result import Search
 from collector.modeling.studies import Study
-from collector.report import dataset_plots, model_plots, search_plots, study_plots
+from collector.report import dataset_plots, model_plots, study_plots
 from collector.units import format_duration, format_number
 
 PathLike = str | os.PathLike[str]
@@ -103,8 +103,8 @@ def _search_section(search: Search) -> dict[str, Any]:
     return {
         "template": "search.html",
         "search": search,
-        "front_plot": search_plots.front_plot(search),
-        "convergence_plot": search_plots.convergence_plot(search) if len(search.convergence) > 1 else None,
+        "front_plot": model_plots.front_plot(search),
+        "convergence_plot": model_plots.convergence_plot(search) if len(search.convergence) > 1 else None,
     }
 
 

@@ -4,8 +4,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 
-from collector.modeling.predictors import Floats
-from collector.modeling.studies.result import Finding, Row, heading
+from collector.arrays import Floats
+from collector.modeling.studies.result import Answer, Row, heading
 from collector.report.figures import FAINT, INK, colour, embedded, figure, label, plain_log_ticks
 from collector.units import format_number
 
@@ -25,7 +25,7 @@ def _short(percent: float) -> str:
     return f"{percent:.2f}" if percent < 1 else format_number(percent)
 
 
-def _bars(axes: Axes, finding: Finding) -> None:
+def _bars(axes: Axes, finding: Answer) -> None:
     plot, rows = finding.plot, finding.rows[:_MOST_BARS]
     thickness = 0.8 / len(plot.values)
     for number, name in enumerate(plot.values):
@@ -40,7 +40,7 @@ def _bars(axes: Axes, finding: Finding) -> None:
     axes.grid(False, axis="y")
 
 
-def _lines(axes: Axes, finding: Finding) -> None:
+def _lines(axes: Axes, finding: Answer) -> None:
     plot, rows = finding.plot, finding.rows
     x = _column(rows, plot.key)
     series = {name: _column(rows, name) for name in plot.values}
@@ -64,7 +64,7 @@ def _lines(axes: Axes, finding: Finding) -> None:
     axes.set(xlabel=heading(plot.key), ylabel="MAPE %")
 
 
-def _grid(axes: Axes, finding: Finding) -> None:
+def _grid(axes: Axes, finding: Answer) -> None:
     header, rows = finding.table()
     rows = rows[:_MOST_GRID_ROWS]
     values = np.array([row[1:] for row in rows], float)
@@ -102,7 +102,7 @@ def _grid(axes: Axes, finding: Finding) -> None:
     axes.grid(False)
 
 
-def _fit(axes: Axes, finding: Finding) -> None:
+def _fit(axes: Axes, finding: Answer) -> None:
     plot, rows = finding.plot, finding.rows
     x, y = _column(rows, plot.key), _column(rows, plot.values[0])
     outlying = _column(rows, "outlier") > 0
@@ -120,7 +120,7 @@ def _fit(axes: Axes, finding: Finding) -> None:
     axes.set(xlabel=heading(plot.key), ylabel=heading(plot.values[0]))
 
 
-def finding_plot(finding: Finding) -> str:
+def finding_plot(finding: Answer) -> str:
     plot = finding.plot
     draw, height = {
         "bars": (_bars, 0.9 + min(len(finding.rows), _MOST_BARS) * (0.08 + 0.15 * len(plot.values))),

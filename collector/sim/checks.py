@@ -7,9 +7,9 @@ import numpy as np
 
 from collector.execution.verdict import quote
 from collector.sim.database import Database
+from collector.sim.epochs import BadResult, Epochs
 from collector.sim.results import Result, ends_before_its_programs
 from collector.sim.statistics import INSTRUCTIONS
-from collector.sim.trace import BadResult, Trace
 
 # After a deliberate stop the programs lose their pipes and complain.
 _DELIBERATE_STOP = r"\[STOPBYTIME\] Ending|\[STOPBYICOUNT\] Ending|\[wattrig\] Time limit reached"
@@ -91,7 +91,7 @@ def check_ending(result: Result, database: Database) -> None:
         raise BadResult("The simulator did not finish: sim.out is empty.")
 
 
-def check_trace(trace: Trace) -> None:
+def check_trace(trace: Epochs) -> None:
     if not len(trace):
         raise BadResult(
             "The run ended before its first usable epoch: it crashed early, or the epoch is too long."
@@ -100,7 +100,7 @@ def check_trace(trace: Trace) -> None:
         raise BadResult("Next to no instructions were simulated, so the benchmark cannot have run.")
 
 
-def check_power_is_fresh(trace: Trace) -> None:
+def check_power_is_fresh(trace: Epochs) -> None:
     """When McPAT fails, the simulator books the previous epoch's power again."""
     watts = trace.power["core", "dynamic"]
     same = (np.abs(np.diff(watts, axis=0)) <= 1e-8 * watts[1:]).all(axis=1)

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from collector.arrays import Integers
 from collector.dataset.schema import Record
+from collector.sim.epochs import BadResult
 from collector.sim.statistics import CLOCK
-from collector.sim.trace import BadResult, Integers
 
 DATABASE = "sim.stats.sqlite3"
 

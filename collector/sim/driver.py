@@ -1,10 +1,11 @@
 """Running one simulation and storing it."""
 
+import json
 import os
 import platform
 import shutil
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from collector.arrays import Integers
 from collector.dataset import Dataset, Run, Span
 from collector.dataset.schema import FREQUENCY, VOLTAGE
 from collector.execution.supervise import supervise
@@ -20,23 +22,92 @@ from collector.execution.verdict import describe_status, judge, quote
 from collector.sim.checks import check_ending, check_output, check_trace, first_failure
 from collector.sim.config import Config
 from collector.sim.database import Database
+from collector.sim.epochs import NS_FS, TEMPERATURE, BadResult, Epochs, describe_machine, write_trace
 from collector.sim.importing import keep_machine, keep_output
 from collector.sim.installation import working_folder
 from collector.sim.logs import read_gauges
 from collector.sim.mcpat import Mcpat
-from collector.sim.pricing import Pricer, Samples
-from collector.sim.recording import Recording, sampled_spans
+from collector.sim.pricing import Pricer, SampledEpochs
 from collector.sim.results import CONSOLE, Result, ends_before_its_programs
-from collector.sim.simulation import BASH_START, BASH_START_FILE, Simulation, expand_home
+from collector.sim.simulation import BASH_START, BASH_START_FILE, RECORDER, Simulation, expand_home
 from collector.sim.snapshots import logged_by_epoch, settle_energy
-from collector.sim.statistics import COUNTED, WANTED
-from collector.sim.trace import NS_FS, TEMPERATURE, BadResult, Trace, describe_machine, write_trace
+from collector.sim.statistics import CLOCK, COUNTED, WANTED
 from collector.units import format_duration
+
+# Every statistic is kept around these epochs, for McPAT itself to price. A call costs as much as simulating
+# two epochs, so a short run gets one: for the longest of the opening spans that it completed.
+_OPENING_SPANS = [range(epochs) for epochs in (1, 2, 4, 16, 64)]
+_LATER_SPANS = [range(epoch, epoch + 1) for epoch in (255, 1023, 4095, 16383)]
 
 if TYPE_CHECKING:
     from collector.dataset.writer import RunWriter
 
 _GRACE_S = 2  # for the rest of an error message
+
+
+def sampled_spans(epochs: int) -> dict[range, tuple[str, str]]:
+    """The spans to check in a run of this length, with the snapshots that they lie between."""
+    opening = [span for span in _OPENING_SPANS if span.stop <= epochs]
+    later = [span for span in _LATER_SPANS if span.stop <= epochs]
+    return {span: (f"wattrig-{span.start}", f"wattrig-{span.stop}") for span in [opening[-1], *later]}
+
+
+class RecorderFiles:
+    def __init__(self, folder: Path, cores: int) -> None:
+        self._folder, self._cores = folder, cores
+        self._rows, self._marker = folder / "recording.bin", folder / "recording.end"
+
+    def prepare(self, statistics: Collection[str], epoch_ns: int, limit_ns: int | None) -> None:
+        shutil.copyfile(Path(__file__).with_name(RECORDER), self._folder / RECORDER)
+        request = {
+            "statistics": list(statistics),
+            "snapshots": [edge for span in _OPENING_SPANS + _LATER_SPANS for edge in (span.start, span.stop)],
+            "epoch_fs": epoch_ns * NS_FS,
+            "limit_fs": (limit_ns or 0) * NS_FS,
+        }
+        (self._folder / "recorder.json").write_text(json.dumps(request), encoding="ascii")
+
+    @property
+    def epochs(self) -> int:
+        """How many there are so far."""
+        if not self._rows.exists():
+            return 0
+        with self._rows.open("rb") as file:
+            header = file.readline()
+        row_bytes = 8 * (header.count(b"]") - 1 + self._cores)
+        return max((self._rows.stat().st_size - len(header)) // row_bytes - 1, 0) if header else 0
+
+    @property
+    def reached_limit(self) -> bool:
+        return self._marker.exists() and self._marker.read_bytes().endswith(b'"limit"]')
+
+    def read(self) -> Epochs:
+        """The partial epoch at the end was never recorded."""
+        if not self._marker.exists():
+            raise BadResult("The recorder did not see the simulation end: it crashed or was killed.")
+        boundaries = json.loads(self._marker.read_bytes() or "[0]")[0]
+        if boundaries < 2:
+            raise BadResult(
+                "The run recorded no whole epoch. The program ended at once, or marks no region of interest."
+            )
+        with self._rows.open("rb") as file:
+            slots = json.loads(file.readline())
+            values = np.fromfile(file, "<i8")
+        if len(values) != boundaries * (len(slots) + self._cores):
+            raise BadResult("The recording is shorter than the recorder wrote it. The disk may be full.")
+        rows = values.reshape(boundaries, -1)
+        totals: dict[str, Integers] = {
+            name: np.zeros((boundaries, self._cores), np.int64) for name in dict(slots)
+        }
+        for position, (name, index) in enumerate(slots):
+            totals[name][:, index] = rows[:, position]
+        if CLOCK not in totals:
+            raise BadResult(
+                "The simulator keeps no global time. Set clock_skew_minimization/scheme to barrier."
+            )
+        trace = Epochs.from_totals(totals)
+        trace.gauges[FREQUENCY] = rows[1:, len(slots) :].astype(float)
+        return trace
 
 
 def simulate(
@@ -108,7 +179,7 @@ class _Attempt:
         # Hours of simulation must not be the way to learn that the technology node has no voltages.
         self._mcpat(simulation.config).volts(np.zeros(0))
         requested = simulation.machine.write(self.folder, simulation.config, simulation.installation)
-        recording = Recording(self.folder, simulation.config.cores)
+        recording = RecorderFiles(self.folder, simulation.config.cores)
         statistics = WANTED if simulation.per_epoch_mcpat else COUNTED
         recording.prepare(statistics, simulation.epoch_ns, simulation.limit_ns)
         self._set_up_program()
@@ -166,7 +237,7 @@ class _Attempt:
                     f"Setting up {workload.name} failed at `{step[0]}`: {ending.overrun or last_line}"
                 )
 
-    def _launch(self, recording: Recording) -> bool:
+    def _launch(self, recording: RecorderFiles) -> bool:
         """Returns whether the simulation was stopped on purpose."""
         console, watcher = self.folder / CONSOLE, _Watcher(self.folder, self.writer.run.command)
 
@@ -208,7 +279,7 @@ class _Attempt:
         if len(verdicts) == 1 and verdicts[0].figures:
             run.details["figures"] = verdicts[0].figures
 
-    def _add_power(self, trace: Trace, result: Result, database: Database) -> Trace:
+    def _add_power(self, trace: Epochs, result: Result, database: Database) -> Epochs:
         mcpat = self._mcpat(result.config)
         trace.gauges[VOLTAGE] = mcpat.volts(trace.gauges[FREQUENCY])
         if TEMPERATURE in (logged := logged_by_epoch(read_gauges(result), trace)):
@@ -216,7 +287,7 @@ class _Attempt:
         if self.simulation.per_epoch_mcpat:
             return settle_energy(trace, result.config)
         spans = sampled_spans(len(trace))
-        samples = Samples(trace.merged([*spans]), database.path, [*spans.values()])
+        samples = SampledEpochs(trace.merged([*spans]), database.path, [*spans.values()])
         pricer = Pricer(mcpat, database.catalogue())
         self.writer.run.details["pricing"] = pricer.price(trace, samples)
         return trace

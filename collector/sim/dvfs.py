@@ -7,13 +7,14 @@ power does not depend on the epoch's length, which makes the correction exact on
 
 import numpy as np
 
+from collector.arrays import Doubles
 from collector.dataset.schema import FREQUENCY, VOLTAGE
 from collector.sim.config import Config
+from collector.sim.epochs import Epochs
 from collector.sim.statistics import INSTRUCTIONS
-from collector.sim.trace import Floats, Trace
 
 
-def correct_power(trace: Trace, config: Config, counted_mhz: Floats) -> None:
+def correct_power(trace: Epochs, config: Config, counted_mhz: Doubles) -> None:
     """`counted_mhz` is the clock at which each core's cycles were counted. What stays wrong becomes NaN."""
     chip_mhz = counted_mhz.max(axis=1, keepdims=True)
     core_scale = chip_mhz / trace.gauges[FREQUENCY]
@@ -45,7 +46,7 @@ def correct_power(trace: Trace, config: Config, counted_mhz: Floats) -> None:
         trace.notes.append(_note(trace))
 
 
-def _idle_watts(trace: Trace, config: Config, watts: Floats, part: str) -> Floats:
+def _idle_watts(trace: Epochs, config: Config, watts: Doubles, part: str) -> Doubles:
     """For each cell, what a core of this run drew at that voltage in epochs when it did nothing."""
     idle_watts = np.full(watts.shape, np.nan)
     if VOLTAGE not in trace.gauges or INSTRUCTIONS not in trace.counts or not config.has_like_cores:
@@ -59,7 +60,7 @@ def _idle_watts(trace: Trace, config: Config, watts: Floats, part: str) -> Float
     return idle_watts
 
 
-def _note(trace: Trace) -> str:
+def _note(trace: Epochs) -> str:
     note = "Under DVFS the simulator understates the power of slow cores. It was corrected"
     watts = trace.power.get(("core", "dynamic"), trace.power.get(("core", "total"), np.zeros(0)))
     if not (lost := np.isnan(watts).sum()):

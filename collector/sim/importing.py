@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING
 
 from collector.dataset import Dataset, Run, make_run_id
 from collector.errors import InputError
-from collector.sim import cpi
+from collector.sim import stock
 from collector.sim.checks import check_ending, check_output
 from collector.sim.config import Config
 from collector.sim.database import DATABASE, Catalogue
+from collector.sim.epochs import BadResult, describe_machine, write_trace
 from collector.sim.logs import LOGS
 from collector.sim.results import Result
 from collector.sim.snapshots import periodic_snapshots, read_snapshots
 from collector.sim.stock import read_stock
-from collector.sim.trace import BadResult, describe_machine, write_trace
 
 if TYPE_CHECKING:
     from collector.dataset.writer import RunWriter
@@ -77,7 +77,7 @@ def _write_epochs(writer: "RunWriter", result: Result) -> None:
         else:
             trace = read_stock(result, database)
             run.time = "nominal"
-            run.feature_sets = {"cpi": cpi.FEATURES} if trace.counts else {}
+            run.feature_sets = {"cpi": stock.FEATURES} if trace.counts else {}
     if not result.outputs:
         run.notes.append("The console output was not kept, so a crash of the benchmark cannot be ruled out.")
     write_trace(writer, trace)

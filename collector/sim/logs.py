@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from collector.arrays import Doubles
 from collector.dataset.schema import FREQUENCY, VOLTAGE
+from collector.sim.epochs import TEMPERATURE, BadResult
 from collector.sim.results import Result
-from collector.sim.trace import TEMPERATURE, BadResult, Floats
 
 POWER_LOG, CPI_LOG, FREQUENCY_LOG = "PeriodicPower.log", "PeriodicCPIStack.log", "PeriodicFrequency.log"
 VOLTAGE_LOG, THERMAL_LOG, COMET_LOG = "PeriodicVdd.log", "PeriodicThermal.log", "full_power_core.trace"
@@ -22,16 +23,16 @@ _CORE_COLUMN = re.compile(r"(?:CORE|C_)(\d+)(?:[-_](\w+))?")
 class Logs:
     """Arrays have a row per McPAT call and a column per core."""
 
-    gauges: dict[str, Floats] = field(default_factory=dict)
-    watts: dict[str, Floats] = field(default_factory=dict)  # by domain
-    cpi: dict[str, Floats] = field(default_factory=dict)  # by component of the stack
+    gauges: dict[str, Doubles] = field(default_factory=dict)
+    watts: dict[str, Doubles] = field(default_factory=dict)  # by domain
+    cpi: dict[str, Doubles] = field(default_factory=dict)  # by component of the stack
 
 
 def power_log(result: Result) -> str | None:
     return next((name for name in (POWER_LOG, COMET_LOG) if result.has_content(name)), None)
 
 
-def read_gauges(result: Result) -> dict[str, Floats]:
+def read_gauges(result: Result) -> dict[str, Doubles]:
     """Frequency and voltage, after checking that McPAT answered every time it was called."""
     gauges = {}
     for gauge, name, scale in ((FREQUENCY, FREQUENCY_LOG, 1000), (VOLTAGE, VOLTAGE_LOG, 1)):
@@ -81,7 +82,7 @@ def _lines(result: Result, name: str) -> list[str]:
     return lines
 
 
-def _numbers(name: str, rows: list[str], width: int) -> Floats:
+def _numbers(name: str, rows: list[str], width: int) -> Doubles:
     try:
         values = np.loadtxt(rows, ndmin=2, comments=None)
     except ValueError as error:
@@ -91,13 +92,13 @@ def _numbers(name: str, rows: list[str], width: int) -> Floats:
     return values
 
 
-def _table(result: Result, name: str) -> tuple[list[str], Floats]:
+def _table(result: Result, name: str) -> tuple[list[str], Doubles]:
     header, *rows = _lines(result, name)
     titles = header.upper().split()
     return titles, _numbers(name, rows, len(titles))
 
 
-def _by_core(result: Result, name: str) -> Floats:
+def _by_core(result: Result, name: str) -> Doubles:
     return _numbers(name, _lines(result, name)[1:], result.config.cores)
 
 
@@ -120,7 +121,7 @@ def _total_columns(name: str, header: list[str], units: dict[str, int]) -> list[
     return list(units.values())
 
 
-def _read_cpi(result: Result) -> dict[str, Floats]:
+def _read_cpi(result: Result) -> dict[str, Doubles]:
     cores = result.config.cores
     rows: dict[str, list[str]] = defaultdict(list)
     for line in _lines(result, CPI_LOG)[1:]:

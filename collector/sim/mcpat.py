@@ -12,16 +12,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from collector.arrays import Doubles
 from collector.errors import InputError
 from collector.execution.supervise import supervise
 from collector.execution.verdict import quote
 from collector.files import cache_directory, write_text
 from collector.sim.config import FREQUENCY_GHZ, TECHNOLOGY_NM, Config
 from collector.sim.database import DATABASE, Catalogue, write_database
+from collector.sim.epochs import BadResult, Epochs
 from collector.sim.installation import ENERGY_SCRIPT, MCPAT_SCRIPT, Installation
 from collector.sim.machine import THERMAL
 from collector.sim.statistics import CLOCK, ELAPSED
-from collector.sim.trace import BadResult, Floats, Trace
 
 _LONGEST_CALL_S = 1800
 _LOGS = ("Power", "Thermal", "Frequency", "Vdd", "CPIStack", "Rvalue")
@@ -46,7 +47,7 @@ print(json.dumps(list(script["build_dvfs_table"](int(sys.argv[2])))))
 """
 
 
-class Point(NamedTuple):
+class OperatingPoint(NamedTuple):
     mhz: float
     volts: float
 
@@ -56,7 +57,7 @@ class Question(NamedTuple):
 
     begin: str
     end: str
-    point: Point
+    point: OperatingPoint
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class Mcpat:
         identity = json.dumps([self.installation.mcpat_digest, hardware, key])
         return cache_directory("mcpat") / f"{hashlib.sha256(identity.encode()).hexdigest()[:24]}.json"
 
-    def volts(self, mhz: Floats) -> Floats:
+    def volts(self, mhz: Doubles) -> Doubles:
         """The voltage that the simulator pairs with each frequency."""
         node = self.config.get(TECHNOLOGY_NM)
         cached = cache_directory("mcpat") / f"{self.installation.mcpat_digest}-{int(float(node))}nm.json"
@@ -88,7 +89,7 @@ class Mcpat:
         floors, volts = np.array(sorted(json.loads(cached.read_bytes()))).T
         return np.asarray(volts[np.maximum(np.searchsorted(floors, mhz, side="right") - 1, 0)].round(6))
 
-    def database_for(self, trace: Trace, catalogue: Catalogue) -> Path:
+    def database_for(self, trace: Epochs, catalogue: Catalogue) -> Path:
         """A database in which epoch i of `trace` lies between the snapshots named i and i + 1."""
         length_fs = np.broadcast_to(trace.length_fs, (len(trace), self.config.cores))
         steps = {CLOCK: length_fs} | {trace.origins[name]: counts for name, counts in trace.counts.items()}
@@ -97,7 +98,7 @@ class Mcpat:
         write_database(self.folder / "questions.sqlite3", catalogue, totals)
         return self.folder / "questions.sqlite3"
 
-    def ask(self, database: Path, questions: Sequence[Question]) -> Floats:
+    def ask(self, database: Path, questions: Sequence[Question]) -> Doubles:
         """Watts by question, part (dynamic, static) and owner (each core, the rest of the chip, DRAM)."""
         scratch = self.folder / "mcpat"
         shutil.rmtree(scratch, ignore_errors=True)
@@ -115,7 +116,7 @@ class Mcpat:
             raise BadResult(f"McPAT failed: {quote(last_line)}")
         return np.array([_read_answer(scratch / f"{number}.py") for number in range(len(questions))])
 
-    def _prepare(self, folder: Path, database: Path, point: Point) -> Path:
+    def _prepare(self, folder: Path, database: Path, point: OperatingPoint) -> Path:
         """HotSniper's wrapper appends to logs in the directory that `sim.cfg` names, and they must exist."""
         folder.mkdir(parents=True)
         (folder / DATABASE).symlink_to(database)
@@ -139,7 +140,7 @@ class Mcpat:
         return ending.status, log.read_text(encoding="utf-8", errors="replace").strip().rpartition("\n")[2]
 
 
-def _read_answer(path: Path) -> Floats:
+def _read_answer(path: Path) -> Doubles:
     def parts(unit: Mapping[str, Any]) -> list[float]:
         return [unit["Runtime Dynamic"], unit["Subthreshold Leakage"] + unit["Gate Leakage"]]
 

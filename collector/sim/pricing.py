@@ -10,14 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
+from collector.arrays import Doubles, Flags
 from collector.dataset.schema import FREQUENCY, VOLTAGE
 from collector.files import write_text
 from collector.sim.database import Catalogue
-from collector.sim.mcpat import Mcpat, Point, Question
+from collector.sim.epochs import BadResult, Epochs, Power
+from collector.sim.mcpat import Mcpat, OperatingPoint, Question
 from collector.sim.statistics import STATISTICS
-from collector.sim.trace import BadResult, Floats, Power, Trace
 
 RELATIVE_TOLERANCE, TOLERANCE_W = 1e-4, 2e-4
 
@@ -28,10 +28,10 @@ _SHARED = 2  # owners after the cores: the rest of the chip, and DRAM
 
 
 @dataclass(frozen=True)
-class Samples:
+class SampledEpochs:
     """Epochs, and a database that holds the statistics of each between two named snapshots."""
 
-    trace: Trace
+    trace: Epochs
     database: Path
     snapshots: list[tuple[str, str]]
 
@@ -41,7 +41,7 @@ class Pricer:
     mcpat: Mcpat
     catalogue: Catalogue
 
-    def price(self, trace: Trace, samples: Samples) -> dict[str, object]:
+    def price(self, trace: Epochs, samples: SampledEpochs) -> dict[str, object]:
         """Set the trace's power, checked against McPAT itself on the samples. Returns how it was done."""
         expected, linear = _as_power(self._exact(samples)), _as_power(self._linear(samples.trace))
         if _agree(linear, expected):
@@ -59,12 +59,12 @@ class Pricer:
         trace.notes.append("This McPAT is not linear in its statistics, so it was called for every epoch.")
         return _report("call per epoch", from_counts, expected)
 
-    def samples(self, trace: Trace) -> Samples:
+    def samples(self, trace: Epochs) -> SampledEpochs:
         """From the trace's own counts."""
         database = self.mcpat.database_for(trace, self.catalogue)
-        return Samples(trace, database, [(str(epoch), str(epoch + 1)) for epoch in range(len(trace))])
+        return SampledEpochs(trace, database, [(str(epoch), str(epoch + 1)) for epoch in range(len(trace))])
 
-    def _points(self, trace: Trace) -> Iterator[tuple[Point, NDArray[np.bool_]]]:
+    def _points(self, trace: Epochs) -> Iterator[tuple[OperatingPoint, Flags]]:
         """Each operating point, and where it holds by epoch and owner. Shared parts never change clock."""
         nominal_mhz = np.full((len(trace), _SHARED), float(self.mcpat.config.nominal_mhz))
         mhz = np.hstack([trace.gauges[FREQUENCY], nominal_mhz])
@@ -74,9 +74,9 @@ class Pricer:
         volts = np.hstack([trace.gauges[VOLTAGE], np.full_like(nominal_mhz, shared_volts)])
         for clock in np.unique(mhz):
             for voltage in np.unique(volts[mhz == clock]):
-                yield Point(float(clock), float(voltage)), (mhz == clock) & (volts == voltage)
+                yield OperatingPoint(float(clock), float(voltage)), (mhz == clock) & (volts == voltage)
 
-    def _exact(self, samples: Samples) -> Floats:
+    def _exact(self, samples: SampledEpochs) -> Doubles:
         """McPAT's own answers. A call per operating point gives each core its own cycle count."""
         asked = [
             (row, owners, Question(*samples.snapshots[row], point))
@@ -90,7 +90,7 @@ class Pricer:
             watts[row][:, owners] = answer[:, owners]
         return watts
 
-    def _linear(self, trace: Trace) -> Floats:
+    def _linear(self, trace: Epochs) -> Doubles:
         cores = self.mcpat.config.cores
         priced = [each.column for each in STATISTICS if each.priced and each.column in trace.counts]
         watts = np.zeros((len(trace), 2, cores + _SHARED))
@@ -108,8 +108,8 @@ class Pricer:
         return watts
 
     def _coefficients(
-        self, point: Point, columns: list[str], origins: dict[str, str]
-    ) -> tuple[Floats, Floats]:
+        self, point: OperatingPoint, columns: list[str], origins: dict[str, str]
+    ) -> tuple[Doubles, Doubles]:
         """Idle watts by part and owner, and the joules that one event costs by column and owner."""
         cached = self.mcpat.cache_file(point, [origins[column] for column in columns])
         if not cached.exists():
@@ -117,12 +117,14 @@ class Pricer:
         idle, joules = json.loads(cached.read_bytes())
         return np.array(idle), np.array(joules)
 
-    def _probe(self, point: Point, columns: list[str], origins: dict[str, str]) -> tuple[Floats, Floats]:
+    def _probe(
+        self, point: OperatingPoint, columns: list[str], origins: dict[str, str]
+    ) -> tuple[Doubles, Doubles]:
         cores, probes = self.mcpat.config.cores, len(columns) + 1
         # Shared parts may be read at index 0 alone, so their events go there.
         reach = {each.column: cores if each.priced == "core" else 1 for each in STATISTICS}
         starts = _PROBE_FS * np.arange(probes)
-        trace = Trace(starts, starts + _PROBE_FS, origins=origins)
+        trace = Epochs(starts, starts + _PROBE_FS, origins=origins)
         for row, column in enumerate(columns, 1):
             trace.counts[column] = np.zeros((probes, cores), np.int64)
             trace.counts[column][row, : reach[column]] = _PROBE_EVENTS
@@ -133,7 +135,7 @@ class Pricer:
         return answers[0], joules
 
 
-def _as_power(watts: Floats) -> Power:
+def _as_power(watts: Doubles) -> Power:
     power = {}
     for index, part in enumerate(("dynamic", "static")):
         power["core", part] = watts[:, index, :-_SHARED]

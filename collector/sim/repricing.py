@@ -13,12 +13,12 @@ from collector.dataset.schema import FREQUENCY, VOLTAGE
 from collector.errors import InputError
 from collector.sim.config import TECHNOLOGY_NM, Config
 from collector.sim.database import Catalogue
+from collector.sim.epochs import Epochs, read_trace, write_trace
 from collector.sim.importing import CATALOGUE_FILE, CONFIG_FILE, keep_machine
 from collector.sim.installation import Installation, private_directory
 from collector.sim.mcpat import Mcpat
 from collector.sim.pricing import Pricer
 from collector.sim.statistics import INSTRUCTIONS
-from collector.sim.trace import Trace, read_trace, write_trace
 
 _VOLTS_RANGE = (0.3, 2.0)
 _CHECKED_EPOCHS = 3
@@ -85,7 +85,7 @@ def _copy(run: Run, run_id: str, technology_nm: int | None) -> Run:
     return copy
 
 
-def _write(destination: Dataset, run: Run, trace: Trace, pricer: Pricer, voltage_v: float | None) -> None:
+def _write(destination: Dataset, run: Run, trace: Epochs, pricer: Pricer, voltage_v: float | None) -> None:
     mhz = trace.gauges[FREQUENCY]
     trace.gauges = {
         FREQUENCY: mhz,

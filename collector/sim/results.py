@@ -16,7 +16,7 @@ from typing import IO, Any, cast
 
 from collector.sim.config import Config
 from collector.sim.database import DATABASE, Database
-from collector.sim.trace import BadResult
+from collector.sim.epochs import BadResult
 
 CONSOLE = "console.log"
 

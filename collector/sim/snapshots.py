@@ -5,15 +5,16 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from collector.arrays import Doubles
 from collector.dataset.schema import FREQUENCY
 from collector.sim.checks import check_power_is_fresh, check_trace
 from collector.sim.config import Config
 from collector.sim.database import Database
 from collector.sim.dvfs import correct_power
+from collector.sim.epochs import BadResult, Epochs
 from collector.sim.logs import read_gauges
 from collector.sim.results import Result
 from collector.sim.statistics import DVFS_STALL, INSTRUCTIONS, WANTED
-from collector.sim.trace import BadResult, Floats, Trace
 
 # `energystats` books nothing to the first epoch, and all the time since 0 to the first that it prices.
 _SPOILED_EPOCHS = 2
@@ -24,10 +25,10 @@ def periodic_snapshots(database: Database) -> list[str]:
     return [name for name in database.snapshots if re.fullmatch(r"periodic-\d+", name)]
 
 
-def read_snapshots(result: Result, database: Database) -> Trace:
+def read_snapshots(result: Result, database: Database) -> Epochs:
     """The partial epoch between the last snapshot and the end is left out."""
     config = result.config
-    trace = Trace.from_totals(database.totals(WANTED, periodic_snapshots(database), config.cores))
+    trace = Epochs.from_totals(database.totals(WANTED, periodic_snapshots(database), config.cores))
     if INSTRUCTIONS not in trace.counts:
         raise BadResult("The statistics have no instruction counts.")
     logged = logged_by_epoch(read_gauges(result), trace)
@@ -46,7 +47,7 @@ def read_snapshots(result: Result, database: Database) -> Trace:
     return trace
 
 
-def settle_energy(trace: Trace, config: Config) -> Trace:
+def settle_energy(trace: Epochs, config: Config) -> Epochs:
     """The trace without the faults of the `energystats` script."""
     trace = trace[_SPOILED_EPOCHS:]
     check_trace(trace)
@@ -57,11 +58,11 @@ def settle_energy(trace: Trace, config: Config) -> Trace:
     return trace
 
 
-def initial_mhz(config: Config, epochs: int) -> Floats:
+def initial_mhz(config: Config, epochs: int) -> Doubles:
     return np.tile(np.array(config.core_mhz, float), (epochs, 1))
 
 
-def logged_by_epoch(logged: Mapping[str, Floats], trace: Trace) -> dict[str, Floats]:
+def logged_by_epoch(logged: Mapping[str, Doubles], trace: Epochs) -> dict[str, Doubles]:
     # A run that starts at time 0 logs nothing for its first epoch. The partial last one may have a row.
     skipped = int(trace.start_fs[0] == 0)
     gauges = {}
@@ -74,7 +75,7 @@ def logged_by_epoch(logged: Mapping[str, Floats], trace: Trace) -> dict[str, Flo
     return gauges
 
 
-def _unlogged_frequency(config: Config, trace: Trace) -> Floats:
+def _unlogged_frequency(config: Config, trace: Epochs) -> Doubles:
     """The configured clocks, until a core stalls to change frequency or leaks as at a new voltage."""
     changed = trace.counts.get(DVFS_STALL, np.zeros_like(trace.counts[INSTRUCTIONS])) > 0
     if (leakage := trace.power.get(("core", "static"))) is not None and len(trace) > _SPOILED_EPOCHS:

@@ -1,27 +1,84 @@
 """A run's epochs from the logs of HotSniper or CoMeT, when the database has only whole-run totals."""
 
 import re
+from collections.abc import Mapping
 
 import numpy as np
 
-from collector.dataset.schema import FREQUENCY, VOLTAGE
-from collector.sim import cpi
+from collector.arrays import Doubles
+from collector.dataset import Feature
+from collector.dataset.schema import CLOCK_CYCLES, FREQUENCY, SECONDS, VOLTAGE
 from collector.sim.checks import check_trace
 from collector.sim.config import TECHNOLOGY_NM
 from collector.sim.database import Database
 from collector.sim.dvfs import correct_power
+from collector.sim.epochs import NS_FS, BadResult, Epochs
 from collector.sim.logs import COMET_LOG, Logs, power_log, read_gauges, read_logs
 from collector.sim.results import Result
 from collector.sim.snapshots import initial_mhz
 from collector.sim.statistics import INSTRUCTIONS, WANTED
-from collector.sim.trace import NS_FS, BadResult, Floats, Trace
+
+_WAITING = ("sync", "imbalance", "dvfs-transition")
+_PARTS = {
+    "depend_int": ("depend-int",),
+    "depend_fp": ("depend-fp",),
+    "issue": ("issue", "dispatch_width", "rs_full"),
+    "branch": ("branch", "depend-branch"),
+    "ifetch": ("ifetch", "itlb"),
+    "l1d": ("mem-l1d",),
+    "l2": ("mem-l2",),
+    "l3": ("mem-l3", "mem-l4", "mem-nuca"),
+    "dram": ("mem-dram", "mem-dram-cache", "mem-remote"),
+}
+_BUSY = "stack_busy_fs"
+
+ORIGINS = {
+    INSTRUCTIONS: "CPI stack: cycles / total",
+    _BUSY: f"CPI stack: total - {' - '.join(_WAITING)}",
+    **{f"stack_{part}_fs": f"CPI stack: {' + '.join(labels)}" for part, labels in _PARTS.items()},
+}
 
 _USUAL_EPOCHS_NS = (1_000_000, 250_000, 100_000)
 _LEAKAGE_AGREEMENT = 1e-3
 _MOST_ERROR_GAIN = 30
 
 
-def read_stock(result: Result, database: Database) -> Trace:
+def _share_of_time(name: str, *columns: str) -> Feature:
+    return Feature(name=name, unit="ratio", terms=dict.fromkeys(columns, 1e-15), per={SECONDS: 1})
+
+
+# Named apart from the paper's C0 and stall shares: the log rounds small parts to zero.
+FEATURES = [
+    Feature(name="IPC", unit="1/cycle", terms={INSTRUCTIONS: 1}, per={CLOCK_CYCLES: 1}),
+    _share_of_time("busy_share", _BUSY),
+    *(_share_of_time(f"{part}_share", f"stack_{part}_fs") for part in _PARTS),
+]
+
+
+def stack_counts(stack: Mapping[str, Doubles], length_fs: Doubles, clock_mhz: Doubles) -> dict[str, Doubles]:
+    """Instructions and times, which add up over epochs as cycles per instruction do not."""
+    total = stack["total"]
+    zeros = np.zeros_like(total)
+
+    def added(labels: tuple[str, ...]) -> Doubles:
+        return sum((stack.get(label, zeros) for label in labels), start=zeros)
+
+    cycle_fs = 1e9 / clock_mhz
+    busy = np.maximum(total - added(_WAITING), 0)
+    # A core that ran nothing is divided by one instruction.
+    idle = (total <= 0) | ((added(("base",)) == 0) & (total * cycle_fs > length_fs / 2))
+    # The stack reaches to the core whose clock is furthest ahead. An idle core's total shows how far.
+    idle_fs = np.where(idle, total * cycle_fs, 0).max(axis=1, keepdims=True)
+    span_fs = np.where(idle_fs > 0, idle_fs, length_fs)
+    instructions = np.divide(span_fs / cycle_fs, total, out=zeros.copy(), where=~idle).round()
+    return {
+        INSTRUCTIONS: instructions,
+        _BUSY: busy * instructions * cycle_fs,
+        **{f"stack_{part}_fs": added(labels) * instructions * cycle_fs for part, labels in _PARTS.items()},
+    }
+
+
+def read_stock(result: Result, database: Database) -> Epochs:
     config = result.config
     log = power_log(result)
     if log is None:
@@ -31,7 +88,7 @@ def read_stock(result: Result, database: Database) -> Trace:
             "`periodic-stats` nor `energystats`."
         )
     logs = read_logs(result, log)
-    whole = Trace.from_totals(database.totals(WANTED, ["roi-begin", "roi-end"], config.cores))
+    whole = Epochs.from_totals(database.totals(WANTED, ["roi-begin", "roi-end"], config.cores))
     rows = len(logs.watts["core"])
     trace = _place_rows(result, database, whole, rows)
     full = slice(len(trace))
@@ -48,7 +105,7 @@ def read_stock(result: Result, database: Database) -> Trace:
 
     counted_mhz = _counted_mhz(result, logs, trace, whole)
     if logs.cpi:
-        trace.counts, trace.origins = _stack_counts(logs, trace, counted_mhz), cpi.ORIGINS
+        trace.counts, trace.origins = _stack_counts(logs, trace, counted_mhz), ORIGINS
         check_trace(trace)
     correct_power(trace, config, counted_mhz)
     return trace
@@ -67,7 +124,7 @@ def _epoch_ns(result: Result, run_ns: int, rows: int) -> int:
     )
 
 
-def _place_rows(result: Result, database: Database, whole: Trace, rows: int) -> Trace:
+def _place_rows(result: Result, database: Database, whole: Epochs, rows: int) -> Epochs:
     """An empty trace with the times of the rows that cover a whole epoch."""
     begin, end = int(whole.start_fs[0]), int(whole.end_fs[0])
     epoch = max(_epoch_ns(result, (end - begin) // NS_FS, rows), 1) * NS_FS
@@ -89,10 +146,10 @@ def _place_rows(result: Result, database: Database, whole: Trace, rows: int) -> 
             "A script read energy or wrote statistics between epochs."
         )
     starts = first + epoch * np.arange(full)
-    return Trace(starts, starts + epoch, notes=notes)
+    return Epochs(starts, starts + epoch, notes=notes)
 
 
-def _leakage(result: Result, logs: Logs, trace: Trace, whole: Trace) -> Floats | None:
+def _leakage(result: Result, logs: Logs, trace: Epochs, whole: Epochs) -> Doubles | None:
     """The leakage in each row of the log, or NaN at a voltage of which the run tells too little.
 
     McPAT's leakage follows aV² + bV³. Each core gives one equation for a and b, as its dynamic energy is
@@ -124,16 +181,16 @@ def _leakage(result: Result, logs: Logs, trace: Trace, whole: Trace) -> Floats |
     return np.where(is_known, terms @ law, np.nan) if agrees.all() and is_known.any() else None
 
 
-def _leakage_terms(volts: Floats) -> Floats:
+def _leakage_terms(volts: Doubles) -> Doubles:
     return np.stack([volts**2, volts**3], axis=-1)
 
 
-def _stack_counts(logs: Logs, trace: Trace, counted_mhz: Floats) -> dict[str, Floats]:
+def _stack_counts(logs: Logs, trace: Epochs, counted_mhz: Doubles) -> dict[str, Doubles]:
     stack = {label: values[: len(trace)] for label, values in logs.cpi.items()}
-    return cpi.stack_counts(stack, trace.length_fs.astype(float), counted_mhz)
+    return stack_counts(stack, trace.length_fs.astype(float), counted_mhz)
 
 
-def _counted_mhz(result: Result, logs: Logs, trace: Trace, whole: Trace) -> Floats:
+def _counted_mhz(result: Result, logs: Logs, trace: Epochs, whole: Epochs) -> Doubles:
     """The clocks at which cycles were counted: the present ones, or in some CoMeT forks the first."""
     present, initial = trace.gauges[FREQUENCY], initial_mhz(result.config, len(trace))
     if result.config.flavour != "comet":
@@ -141,7 +198,7 @@ def _counted_mhz(result: Result, logs: Logs, trace: Trace, whole: Trace) -> Floa
     if not logs.cpi or INSTRUCTIONS not in whole.counts:
         return np.where(present == initial, present, np.nan)
 
-    def miscount(clock_mhz: Floats) -> float:
+    def miscount(clock_mhz: Doubles) -> float:
         instructions = _stack_counts(logs, trace, clock_mhz)[INSTRUCTIONS].sum(axis=0)
         return float(np.abs(instructions - whole.counts[INSTRUCTIONS][0]).sum())
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
 import numpy as np
-from numpy.typing import NDArray
 
-from collector.dataset.align import Aligned, Floats, Intervals, Times, align
+from collector.arrays import Codes, Doubles, Integers
+from collector.dataset.align import Aligned, Intervals, align
 from collector.live.decoding import CounterBlock, PowerBlock
 from collector.units import SECOND_NS
 
@@ -21,7 +21,7 @@ class Backlog:
         self._blocks: list[tuple[int, int, Intervals]] = []  # each with its first and last time
 
     def add_counts(self, block: CounterBlock) -> None:
-        counts: Mapping[str, Times | Floats] = {name: block.counts[name] for name in self.names}
+        counts: Mapping[str, Integers | Doubles] = {name: block.counts[name] for name in self.names}
         if block.missing.any():
             counts = {name: np.where(block.missing, np.nan, values) for name, values in counts.items()}
         self._add(block.index, block.start_ns, block.end_ns, counts)
@@ -36,14 +36,14 @@ class Backlog:
         self._add(block.index[order], start, end, {self.names[0]: watts[order]})
 
     def _add(
-        self, index: NDArray[np.int32], start: Times, end: Times, values: Mapping[str, Times | Floats]
+        self, index: Codes, start: Integers, end: Integers, values: Mapping[str, Integers | Doubles]
     ) -> None:
         bounds = [0, *(np.flatnonzero(np.diff(index)) + 1).tolist(), len(index)]
         parts = {self._series[index[first]]: slice(first, last) for first, last in pairwise(bounds)}
         self.reached_ns[list(parts)] = ends = end[np.subtract(bounds[1:], 1)]
         self._blocks.append((start[bounds[:-1]].min(), ends.max(), Intervals(parts, start, end, values)))
 
-    def take(self, edges: Times, *, averaged: bool = False) -> Aligned:
+    def take(self, edges: Integers, *, averaged: bool = False) -> Aligned:
         """What lies between the edges. Nothing before the last of them can be taken again."""
         inside = [rows for first, last, rows in self._blocks if first < edges[-1] and last > edges[0]]
         self._blocks = [block for block in self._blocks if block[1] > edges[-1]]

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from collector.arrays import Doubles, Flags, Integers
 from collector.dataset import features
-from collector.dataset.align import Flags, Floats, Times
 from collector.dataset.layout import scope_level
 from collector.dataset.run_reader import multiplexing_scale
 from collector.dataset.schema import CLOCK_CYCLES, ENABLED, FREQUENCY, RUNNING, SECONDS, Run, within
@@ -16,12 +16,12 @@ from collector.modeling.model import Model
 from collector.units import SECOND_NS
 from collector.watching.backlog import Backlog
 
-Amounts = Mapping[str, Floats]  # each is units × windows
+Amounts = Mapping[str, Doubles]  # each is units × windows
 
 _NEGLIGIBLE_W = 1e-9
 
 
-def _mean_over_time(values: Floats) -> Floats:
+def _mean_over_time(values: Doubles) -> Doubles:
     known = np.isfinite(values)
     return np.asarray(values.sum(axis=1, where=known) / known.sum(axis=1).clip(1))
 
@@ -60,7 +60,7 @@ class Estimator:
     def _unit(self, cpu: int) -> int:
         return {"core": cpu, "socket": self._sockets.get(cpu, 0), "machine": 0}[self._model.target.level]
 
-    def watts(self, edges: Times) -> tuple[Floats, Flags]:
+    def watts(self, edges: Integers) -> tuple[Doubles, Flags]:
         """CPUs × windows, and which estimates rest on a feature outside its training range."""
         of_cpus, of_sockets = self._counts(edges)
         seconds = (edges[1] - edges[0]) / SECOND_NS
@@ -71,7 +71,7 @@ class Estimator:
         shares = self._shares(of_cpus, of_sockets, seconds)
         return watts[self._unit_of_cpu] * shares[:, None], is_outside[self._unit_of_cpu]
 
-    def _counts(self, edges: Times) -> tuple[dict[str, Floats], dict[str, Floats]]:
+    def _counts(self, edges: Integers) -> tuple[dict[str, Doubles], dict[str, Doubles]]:
         """The counts of each CPU, and for each unit those that belong to no CPU."""
         of_cpus, of_sockets = {}, {}
         for stream in self.streams:
@@ -92,10 +92,10 @@ class Estimator:
                     of_cpus[name][np.searchsorted(self.cpus, stream.indexes)] = values
         return of_cpus, of_sockets
 
-    def _per_unit(self, values: Floats, units: Times) -> Floats:
+    def _per_unit(self, values: Doubles, units: Integers) -> Doubles:
         return np.array([values[units == unit].sum(axis=0) for unit in range(len(self._units))])
 
-    def _predict(self, counts: Amounts, seconds: float) -> tuple[Floats, Flags]:
+    def _predict(self, counts: Amounts, seconds: float) -> tuple[Doubles, Flags]:
         shape: tuple[int, ...] = next(iter(counts.values())).shape
         constants = {**self._gauges, SECONDS: seconds}
         if FREQUENCY in constants:
@@ -106,7 +106,7 @@ class Estimator:
         watts = np.asarray(self._model.predict(x), np.float64)
         return watts.reshape(shape), self._model.out_of_range(x).reshape(shape)
 
-    def _shares(self, of_cpus: Amounts, of_sockets: Amounts, seconds: float) -> Floats:
+    def _shares(self, of_cpus: Amounts, of_sockets: Amounts, seconds: float) -> Doubles:
         """Idle power is split evenly, and the rest by what each CPU's counts alone would add to it."""
         unit = self._unit_of_cpu
         cases = {}  # for each CPU: its unit idle, with that CPU's counts alone, and with all counts

@@ -7,7 +7,7 @@ import numpy as np
 
 from collector.dataset.schema import POWER, Run
 from collector.live.decoding import Block, CounterBlock
-from collector.live.layout import Layout, MeterLayout
+from collector.live.layout import FrameLayout, MeterLayout
 from collector.modeling.model import Model
 from collector.units import SECOND_NS
 from collector.watching.backlog import Backlog
@@ -32,7 +32,7 @@ class Reading:
     out_of_range_percent: float  # of the estimates, with a feature outside its training range
 
 
-class _Sensor:
+class _ShownSensor:
     """What measures the model's target, or else the primary sensor's first domain."""
 
     def __init__(self, meters: Iterable[MeterLayout], model: Model) -> None:
@@ -52,14 +52,14 @@ class _Sensor:
         return float(self.backlog.take(np.array([start_ns, end_ns]), averaged=True).values[POWER].sum())
 
 
-class Meter:
+class LiveMeter:
     """The model sees windows as long as those it was trained on, and a reading is their mean."""
 
     def __init__(
-        self, model: Model, run: Run, layout: Layout, interval_ns: int, gauges: Mapping[str, float]
+        self, model: Model, run: Run, layout: FrameLayout, interval_ns: int, gauges: Mapping[str, float]
     ) -> None:
         self._estimator = estimator = Estimator(model, run, layout.streams, gauges)
-        self._sensor = _Sensor(layout.meters, model) if layout.meters else None
+        self._sensor = _ShownSensor(layout.meters, model) if layout.meters else None
         self._backlogs = [*estimator.backlogs.values(), *([self._sensor.backlog] if self._sensor else [])]
         sampling_ns = max(each.stream.shortest_period_ns for each in estimator.streams)
         self._window_ns = max(model.period_ns or interval_ns, sampling_ns)

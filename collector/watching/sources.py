@@ -13,7 +13,7 @@ from collector.live.journal import read_journal
 from collector.modeling.loading import listed
 from collector.modeling.model import Model, as_model
 from collector.units import SECOND_NS, parse_duration_ns
-from collector.watching.meter import Meter, Reading
+from collector.watching.meter import LiveMeter, Reading
 
 ModelLike = Model | str | os.PathLike[str]
 Remark = Callable[[str], object]
@@ -87,7 +87,7 @@ def watch(
             ) from None
         run = session.describe(Run(run_id="watch"), 0)
         gauges = _gauges(model, {FREQUENCY: frequency_mhz, VOLTAGE: voltage_v}, on_remark)
-        meter = Meter(model, run, session.layout, interval_ns, gauges)
+        meter = LiveMeter(model, run, session.layout, interval_ns, gauges)
         for note in run.notes:
             on_remark(note)
         if (known := model.trained_on.machines) and run.machine not in known:
@@ -110,5 +110,5 @@ def replay(
     with open(journal, "rb") as file:
         heading, _ = read_journal(file)
     gauges = _gauges(model, {FREQUENCY: frequency_mhz, VOLTAGE: voltage_v}, lambda _: None)
-    meter = Meter(model, heading.run, heading.layout, _interval_ns(interval), gauges)
+    meter = LiveMeter(model, heading.run, heading.layout, _interval_ns(interval), gauges)
     return meter.readings(replay_blocks(journal))

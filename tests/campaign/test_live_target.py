@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from collector.campaign import live_target, plan_campaign, run_campaign, run_states
-from collector.campaign.attempt import Assignment
-from collector.campaign.survey import Needs, Survey, survey_host
+from collector.campaign.live_target import Needs, Survey, survey_host
+from collector.campaign.runner import Assignment
 from collector.dataset import Dataset
 from collector.errors import InputError
 from collector.events import plan_events

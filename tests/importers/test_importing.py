@@ -4,7 +4,7 @@ import pytest
 
 from collector.dataset import Dataset
 from collector.errors import InputError
-from collector.importers import delimited
+from collector.importers.cells import delimited
 from collector.importing import import_paths
 
 

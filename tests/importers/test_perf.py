@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from collector import perf_stat
 from collector.dataset import info
 from collector.errors import InputError
-from collector.events import perf_stat
-from collector.events.perf_stat.repeats import RepeatReader
+from collector.perf_stat.repeats import RepeatReader
 
 # Each says 18.5 J and 1,234,567 cycles in the first second.
 FORMS = {

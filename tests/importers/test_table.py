@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from collector.errors import InputError
-from collector.importers import delimited
+from collector.importers.cells import delimited
 
 
 def table(header, row, rows=20):

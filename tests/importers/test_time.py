@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from collector.errors import InputError
-from collector.importers.dates import parse_stamps, to_datetime
+from collector.importers.cells.dates import parse_stamps, to_datetime
 from collector.importers.ledger import Ledger
-from collector.importers.timeline import lay_out
+from collector.importers.timing.timeline import lay_out
 
 MOMENT = datetime(2025, 3, 14, 15, 9, 26, tzinfo=UTC)
 

@@ -12,9 +12,8 @@ from collector.agent.channel import END, HEADER, READINGS, SAMPLES
 from collector.dataset import Column, Dataset, Run, Sensor, Stream
 from collector.errors import WattrigError
 from collector.live.agent import Frame, read_frames
-from collector.live.layout import Layout, MeterLayout, StreamLayout
-from collector.live.readings import MeterDecoder
-from collector.live.samples import SeriesDecoder, polled_records
+from collector.live.decoding import MeterDecoder, SeriesDecoder, polled_records
+from collector.live.layout import FrameLayout, MeterLayout, StreamLayout
 from collector.live.sink import RunSink
 from tests.live.helpers import assert_gapless, stored
 
@@ -120,7 +119,7 @@ def test_readings_are_cut_to_the_run(cumulative, pairs, expected):
 
 def store(folder, stream, meters, frames):
     dataset = Dataset.create(folder)
-    with RunSink(dataset, Run(run_id="run"), Layout(streams=[stream], meters=meters), 0) as sink:
+    with RunSink(dataset, Run(run_id="run"), FrameLayout(streams=[stream], meters=meters), 0) as sink:
         for frame in frames:
             sink.add(frame)
         sink.commit()

@@ -1,10 +1,10 @@
-from collector.live import output_log
+from collector.live import sink
 
 
 def test_a_flood_keeps_its_start_and_its_end(tmp_path, monkeypatch):
-    monkeypatch.setattr(output_log, "_HEAD_BYTES", 4)
-    monkeypatch.setattr(output_log, "_TAIL_BYTES", 7)
-    log = output_log.OutputLog(tmp_path / "log.txt")
+    monkeypatch.setattr(sink, "_HEAD_BYTES", 4)
+    monkeypatch.setattr(sink, "_TAIL_BYTES", 7)
+    log = sink.OutputLog(tmp_path / "log.txt")
     for piece in (b"hello", *[b"y\n"] * 1000, b"PASSED\n"):
         log.add(piece)
     assert list(log.lines()) == ["hello\n", "[2,000 bytes of output left out]\n", "PASSED\n"]

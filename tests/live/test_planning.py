@@ -7,7 +7,7 @@ from collector.errors import InputError, WattrigError
 from collector.live import Host, Settings
 from collector.live.agent import Frame
 from collector.live.decoding import Decoder
-from collector.live.layout import Layout
+from collector.live.layout import FrameLayout
 from collector.live.perf_text import PerfText, rapl_through_perf
 from collector.live.planning import choose_mode, plan_counters
 from tests.events.machines import broadwell, hybrid
@@ -99,7 +99,7 @@ def test_perf_text_becomes_counts_and_energy_that_end_with_the_run():
     facts = broadwell()
     plan = planned(facts, "perf", 10 * MS, events=["cycles"], cpus="0-1")
     rapl = rapl_through_perf(facts, 10 * MS)
-    layout = Layout(streams=plan.streams, meters=[rapl])
+    layout = FrameLayout(streams=plan.streams, meters=[rapl])
     frames = [
         Frame(BEGIN, 5 * MS, b""),
         Frame(PERF_TEXT, 0, perf_lines(0.01, [100, "<not counted>"], [18.5, 2])),
@@ -123,4 +123,4 @@ def test_perf_text_becomes_counts_and_energy_that_end_with_the_run():
 def test_the_perf_back_end_refuses_what_it_cannot_place():
     plan = planned(hybrid(), "perf", events=["instructions"])
     with pytest.raises(InputError, match="hybrid"):
-        PerfText(hybrid(), plan.events, Layout(streams=plan.streams, meters=[]), None)
+        PerfText(hybrid(), plan.events, FrameLayout(streams=plan.streams, meters=[]), None)

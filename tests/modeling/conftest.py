@@ -1,6 +1,6 @@
 import pytest
 
-from collector.dataset.sample import sample_dataset
+from collector.dataset.merging import sample_dataset
 from collector.modeling import train
 from tests.modeling import machine
 

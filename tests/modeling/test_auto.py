@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from sklearn.utils.estimator_checks import check_estimator
 
 from collector.modeling import Model, Samples, assess, fit, rank_counters, train
-from collector.modeling.auto.boosting import boost
-from collector.modeling.auto.selection import forward_path
+from collector.modeling.auto.corrections import boost
+from collector.modeling.auto.lines import forward_path
 from collector.modeling.estimators import PowerRegressor
 from collector.modeling.least_squares import products
 from tests.modeling import machine

@@ -1,21 +1,126 @@
 """Choosing among the candidates by cross-validation over whole workloads, and saying why."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
+from collector.arrays import Floats
 from collector.errors import InputError
-from collector.modeling.auto.candidates import ENSEMBLE, PHYSICAL, Candidates, Trial, relative_loss
+from collector.modeling.auto.corrections import NETWORKS, TREES, Corrector, corrected, learn_correction
 from collector.modeling.auto.counters import MOST_ROWS, is_plausible, rank_counters, usable_counters
-from collector.modeling.family import Fitted, Settings, calibrated, candidate
+from collector.modeling.auto.lines import blend_shares, fit_lines
+from collector.modeling.auto.physics import Physics
+from collector.modeling.baselines import fit_polynomials
+from collector.modeling.family import (
+    CrossFitted,
+    FitSettings,
+    Fitted,
+    calibrated,
+    candidate,
+    error_scale,
+    out_of_fold,
+    power_floor,
+)
 from collector.modeling.model import Choice
+from collector.modeling.predictors import Predictor
 from collector.modeling.samples import Samples
 from collector.modeling.splits import Folds, make_folds
+
+PHYSICAL = "physical"
+ENSEMBLE = "ensemble"
+
+_CORRECTION_ROWS = 6000
 
 _FEWER = 0.65  # how the number of counters shrinks while looking for a model within the limit on MACs
 
 
-def _columns(samples: Samples, settings: Settings) -> tuple[list[int], list[int]]:
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    columns: list[int]
+    predictor: Predictor
+    estimated: Floats  # out of fold
+
+
+def relative_loss(samples: Samples, estimated: Floats) -> float:
+    """Mean relative error, idle rows included, which no row of near-zero power can dominate."""
+    scale = error_scale(samples.y, np.minimum(estimated, samples.y.max()), power_floor(samples.y))
+    return float(np.nanmean(np.abs(estimated - samples.y) / scale))
+
+
+class Candidates:
+    """Those that use these features. Each method gives only the ones within the limit on MACs."""
+
+    def __init__(self, samples: Samples, folds: Folds, columns: list[int], settings: FitSettings) -> None:
+        self._samples, self._folds, self._columns = samples.select(columns), folds, columns
+        self._most_macs, self._seed = settings.max_macs or np.inf, settings.seed
+        self._physics = Physics.of(self._samples)
+        # Under a limit, MACs buy more as counters than as further networks.
+        self._networks, self._repeats = (NETWORKS[:1], 1) if settings.max_macs else (NETWORKS, 2)
+
+    def _trial(self, name: str, fitted: CrossFitted) -> Iterator[Contender]:
+        if fitted.final.macs <= self._most_macs:
+            yield Contender(
+                name, self._columns, fitted.final, out_of_fold(self._samples, self._folds, fitted.folds)
+            )
+
+    def linear(self) -> Iterator[Contender]:
+        return self._trial("linear", fit_polynomials(self._samples, self._folds, [1])[1])
+
+    def lean(self) -> Iterator[Contender]:
+        return self._trial("lean physical", fit_lines(self._samples, self._folds, self._physics, lean=True))
+
+    def physical(self, *, correct: bool) -> Iterator[Contender]:
+        lines = fit_lines(self._samples, self._folds, self._physics)
+        for plain in self._trial(PHYSICAL, lines):
+            yield plain
+            if correct:
+                yield from self._blends(plain, dict(self._corrections(lines)))
+
+    def _corrections(self, lines: CrossFitted) -> Iterator[tuple[Corrector, tuple[Predictor, Floats]]]:
+        """Each corrector's correction of the final line, and its out-of-fold estimates."""
+        from tqdm import tqdm
+
+        samples = self._samples
+        whole = samples.thinned(_CORRECTION_ROWS, self._seed)
+        parts = [samples.thinned(_CORRECTION_ROWS, self._seed, training) for training, _ in self._folds]
+
+        def learn(corrector: Corrector, line: Predictor, rows: Samples, repeats: int = 1) -> Predictor:
+            return learn_correction(
+                corrector, line, rows, self._physics, range(self._seed, self._seed + repeats)
+            )
+
+        for corrector in tqdm(self._networks + TREES, "Cross-validating", leave=False, disable=None):
+            final = learn(corrector, lines.final, whole, self._repeats)
+            if corrected(lines.final, [(1, final)], samples).macs <= self._most_macs:
+                fitted = [
+                    corrected(line, [(1, learn(corrector, line, rows))], samples)
+                    for line, rows in zip(lines.folds, parts, strict=True)
+                ]
+                yield corrector, (final, out_of_fold(samples, self._folds, fitted))
+
+    def _blends(
+        self, plain: Contender, corrections: dict[Corrector, tuple[Predictor, Floats]]
+    ) -> Iterator[Contender]:
+        samples = self._samples
+        blends = {
+            "physical + networks": self._networks,
+            "physical + trees": TREES,
+            ENSEMBLE: self._networks + TREES,
+        }
+        for name, members in blends.items():
+            if not all(member in corrections for member in members):
+                continue
+            finals, estimates = zip(*(corrections[member] for member in members), strict=True)
+            rivals = np.array([*estimates, plain.estimated] if name == ENSEMBLE else estimates)
+            shares = blend_shares(np.array([relative_loss(samples, each) for each in rivals]), samples)
+            predictor = corrected(plain.predictor, list(zip(shares, finals, strict=False)), samples)
+            if predictor.macs <= self._most_macs:
+                yield Contender(name, self._columns, predictor, shares @ rivals)
+
+
+def _columns(samples: Samples, settings: FitSettings) -> tuple[list[int], list[int]]:
     """The counters, the most useful first if there is any limit, and then voltage and frequency."""
     if settings.max_features or settings.compatible or settings.max_macs:
         counters = rank_counters(samples, settings.max_features, settings.compatible, settings.seed)
@@ -27,7 +132,9 @@ def _columns(samples: Samples, settings: Settings) -> tuple[list[int], list[int]
     return counters, samples.supplies
 
 
-def _trials(samples: Samples, folds: Folds, counters: int, settings: Settings, *, auto: bool) -> list[Trial]:
+def _trials(
+    samples: Samples, folds: Folds, counters: int, settings: FitSettings, *, auto: bool
+) -> list[Contender]:
     """Each kind of model on the most counters that the limit allows it. The samples' counters come first."""
 
     def on(count: int) -> Candidates:
@@ -36,7 +143,7 @@ def _trials(samples: Samples, folds: Folds, counters: int, settings: Settings, *
     if not settings.max_macs:
         on_all = on(counters)
         return [*(on_all.linear() if auto else ()), *on_all.physical(correct=auto)]
-    trials: dict[str, Trial] = {}
+    trials: dict[str, Contender] = {}
     counts = range(min(counters, settings.max_macs), 0, -1) or [0]
     for kind in (Candidates.linear, Candidates.lean) if auto else (Candidates.lean,):
         if found := next((trial for count in counts for trial in kind(on(count))), None):
@@ -49,7 +156,7 @@ def _trials(samples: Samples, folds: Folds, counters: int, settings: Settings, *
     return list(trials.values())
 
 
-def _winner(samples: Samples, trials: Sequence[Trial], folds: Folds) -> tuple[Trial, str]:
+def _winner(samples: Samples, trials: Sequence[Contender], folds: Folds) -> tuple[Contender, str]:
     losses = {trial.name: relative_loss(samples, trial.estimated) for trial in trials}
     best = min(trials, key=lambda trial: losses[trial.name])
     workloads = sum(group.labelled for group in samples.present_groups)
@@ -63,7 +170,7 @@ def _winner(samples: Samples, trials: Sequence[Trial], folds: Folds) -> tuple[Tr
     return best, f"It has the least relative error in {how}."
 
 
-def _fit(samples: Samples, settings: Settings, *, auto: bool) -> Fitted:
+def _fit(samples: Samples, settings: FitSettings, *, auto: bool) -> Fitted:
     samples = samples.thinned(MOST_ROWS, settings.seed)
     plausible = is_plausible(samples)
     samples = samples.take(plausible)
@@ -84,9 +191,9 @@ def _fit(samples: Samples, settings: Settings, *, auto: bool) -> Fitted:
     )
 
 
-def fit_auto(samples: Samples, settings: Settings) -> Fitted:
+def fit_auto(samples: Samples, settings: FitSettings) -> Fitted:
     return _fit(samples, settings, auto=True)
 
 
-def fit_physical(samples: Samples, settings: Settings) -> Fitted:
+def fit_physical(samples: Samples, settings: FitSettings) -> Fitted:
     return _fit(samples, settings, auto=False)

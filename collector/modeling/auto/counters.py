@@ -4,11 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
-from collector.modeling.auto.lines import LineFitter
+from collector.arrays import Flags
+from collector.modeling.auto.lines import LineFitter, forward_path
 from collector.modeling.auto.physics import Physics
-from collector.modeling.auto.selection import forward_path
 from collector.modeling.least_squares import products, standardisation
 from collector.modeling.samples import Samples
 
@@ -20,7 +19,7 @@ _SHORTLIST = 60
 _LEAST_COMPLETE = 0.9  # share of rows that must have all the chosen counters, and so an estimate
 
 
-def is_plausible(samples: Samples) -> NDArray[np.bool_]:
+def is_plausible(samples: Samples) -> Flags:
     """False for the odd row that counts vastly more than the rest, as when a counter wraps."""
     size = np.nan_to_num(np.abs(samples.x))
     usual = np.quantile(size, 0.995, axis=0, method="lower").astype(np.float64)

@@ -1,17 +1,46 @@
 """What is known before any data: an event's energy is in proportion to V², and leakage grows with V."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from collector.modeling.auto.formulas import maximum, minimum, product, quotient, weighted
+from collector.arrays import Floats
 from collector.modeling.least_squares import standardisation
-from collector.modeling.predictors import Floats, Input, Predictor, Root
+from collector.modeling.predictors import Input, Operation, Predictor, Root, Sum
 from collector.modeling.samples import Samples
+
+Operand = Predictor | float
+
+
+def _node(operand: Operand) -> Predictor:
+    return Sum(constant=operand) if isinstance(operand, int | float) else operand
+
+
+def product(left: Operand, right: Operand) -> Predictor:
+    return Operation(kind="product", left=_node(left), right=_node(right))
+
+
+def quotient(left: Operand, right: Operand) -> Predictor:
+    return Operation(kind="quotient", left=_node(left), right=_node(right))
+
+
+def minimum(left: Operand, right: Operand) -> Predictor:
+    return Operation(kind="minimum", left=_node(left), right=_node(right))
+
+
+def maximum(left: Operand, right: Operand) -> Predictor:
+    return Operation(kind="maximum", left=_node(left), right=_node(right))
+
+
+def weighted(terms: Iterable[tuple[float, Predictor]], constant: float = 0) -> Predictor:
+    kept = [(float(weight), part) for weight, part in terms if weight]
+    return Sum(
+        constant=float(constant), weights=[weight for weight, _ in kept], parts=[part for _, part in kept]
+    )
 
 
 class Term(NamedTuple):

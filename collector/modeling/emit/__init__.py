@@ -1,7 +1,6 @@
 """Models put to work: microcontroller C, a Verilog accelerator and ONNX, and what each costs."""
 
-from collector.modeling.emit.accuracy import Accuracy
 from collector.modeling.emit.cost import EstimatedCost, estimate_cost
-from collector.modeling.emit.emitting import FORMATS, Emitted, emit
+from collector.modeling.emit.emitting import FORMATS, Accuracy, Emitted, emit
 
 __all__ = ["FORMATS", "Accuracy", "Emitted", "EstimatedCost", "emit", "estimate_cost"]

@@ -11,7 +11,7 @@ from typing import Literal
 
 import numpy as np
 
-from collector.dataset.align import Floats
+from collector.arrays import Doubles
 from collector.modeling.emit.counts import Counts
 from collector.modeling.emit.quantiser import WATT
 from collector.modeling.emit.source import render
@@ -35,7 +35,7 @@ class Cost:
     stack_bytes: int
 
 
-def measure(folder: Path, name: str, arithmetic: Arithmetic, counts: Counts) -> tuple[Cost, Floats]:
+def measure(folder: Path, name: str, arithmetic: Arithmetic, counts: Counts) -> tuple[Cost, Doubles]:
     """The cost of the C in `folder`, and the watts that it gave for each row."""
     require("arm-none-eabi-gcc", "arm-none-eabi-objcopy", "qemu-system-arm")
     rows = np.array([values.astype(np.uint64) for values in counts.values()]).T.tolist()

@@ -2,18 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from collector.dataset.align import Floats
+from collector.arrays import Array, Doubles
 from collector.dataset.schema import CLOCK_CYCLES, FREQUENCY, SECONDS, VOLTAGE, Feature
 from collector.modeling.emit.source import identifiers
 from collector.modeling.model import Model
 from collector.units import SECOND_NS
 
-Counts = Mapping[str, NDArray[Any]]
+Counts = Mapping[str, Array]
 """An array of 64-bit integers for each field, by the field's name."""
 
 _FEWEST_STEPS = 10_000  # that a quantity which is no count takes across its range
@@ -67,7 +65,7 @@ def fields(model: Model) -> dict[str, Field]:
     return found
 
 
-def to_counts(model: Model, amounts: Mapping[str, Floats]) -> Counts:
+def to_counts(model: Model, amounts: Mapping[str, Doubles]) -> Counts:
     """The fields' values, from the amounts that `dataset.features.compute` takes."""
     counts = {}
     for column, field in fields(model).items():
@@ -78,18 +76,18 @@ def to_counts(model: Model, amounts: Mapping[str, Floats]) -> Counts:
     return counts
 
 
-def random_features(model: Model, rows: int) -> Floats:
+def random_features(model: Model, rows: int) -> Doubles:
     """Made-up rows within the training ranges, mostly low as real ones are, and then the two corners."""
     low, high = np.array(model.ranges).T
     shares = np.random.default_rng(0).random((rows, len(low))) ** 3
     shares[-2:] = [[0], [1]]
-    features: Floats = low + shares * (high - low)
+    features: Doubles = low + shares * (high - low)
     return features
 
 
 def random_counts(model: Model, rows: int) -> Counts:
     """Made-up counts of a realistic size, to exercise emitted code when there is no dataset."""
-    amounts: dict[str, Floats] = {}
+    amounts: dict[str, Doubles] = {}
     for feature, values in zip(model.features, random_features(model, rows).T, strict=True):
         divisor = _divisor(model, feature)
         for column, weight in feature.per.items():

@@ -9,15 +9,19 @@ from pathlib import Path
 
 import numpy as np
 
+from collector.arrays import Doubles
+from collector.dataset.schema import Feature
 from collector.errors import InputError, WattrigError, unknown
 from collector.files import replacing
-from collector.modeling.emit import c, cortex_m0, fpga, onnx_graph, verilog
-from collector.modeling.emit.accuracy import Accuracy, Rows, accuracy, unseen_rows
-from collector.modeling.emit.counts import Counts, random_counts, random_features
+from collector.modeling.emit import c, cortex_m0, onnx_graph, verilog
+from collector.modeling.emit.counts import Counts, fields, random_counts, random_features, to_counts
 from collector.modeling.emit.quantiser import WATT, quantise
 from collector.modeling.emit.tools import MissingTool
-from collector.modeling.loading import DatasetLike
+from collector.modeling.loading import DatasetLike, load_samples_for
+from collector.modeling.metrics import Errors, errors, headline_rows
 from collector.modeling.model import Model, as_model
+
+_AMOUNT = "amount of "
 
 DEFAULT_NAME = "power_model"
 PAPER_CYCLES_PER_MAC = 6
@@ -26,6 +30,75 @@ _BENCH_ROWS = 200
 _MOST_BOARD_ROWS, _FEWEST_BOARD_ROWS = 32, 3
 _BOARD_MACS = 10_000  # in all the rows together, since the emulator logs every instruction
 _ONNX_TOLERANCE = 1e-3  # of the largest estimate; single precision is summed in another order
+
+
+@dataclass(frozen=True)
+class UnseenRows:
+    counts: Counts
+    features: Doubles
+    measured_w: Doubles
+    estimated_w: Doubles  # by the model itself
+    workloads: list[str]
+    are_held_out: bool
+
+    def spread(self, most: int) -> Counts:
+        """The counts of a few rows, from the least power to the greatest."""
+        order = np.argsort(self.estimated_w)
+        chosen = order[np.linspace(0, len(order) - 1, most).astype(int)]
+        return {name: values[chosen] for name, values in self.counts.items()}
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    workloads: list[str]
+    are_held_out: bool  # False if the dataset has only workloads that the model was trained on
+    model: Errors
+    emitted: Errors
+    added_relative_error_points: float
+    added_mape_points: float
+    largest_difference_w: float  # between the two estimates of a row
+
+
+def unseen_rows(model: Model, dataset: DatasetLike) -> UnseenRows:
+    """The active rows of the model's holdout, or else of other workloads new to it, or else of all."""
+    amounts = [Feature(name=_AMOUNT + column, unit="", terms={column: 1}) for column in fields(model)]
+    samples = load_samples_for(
+        model.model_copy(update={"features": model.features + amounts}), dataset
+    ).complete()
+    if not len(samples):
+        raise InputError("No row of the dataset has all the model's counters. `wattrig info` shows the gaps.")
+    present = {group.name for group in samples.present_groups}
+    unseen = present.intersection(model.holdout.workloads if model.holdout else ()) or {
+        group.name for group in samples.present_groups if group.labelled
+    }.difference(model.trained_on.workloads)
+    samples = samples.take(
+        np.take([group.name in (unseen or present) for group in samples.groups], samples.group)
+    )
+
+    features, raw = np.split(samples.x, [len(model.features)], axis=1)
+    estimated = model.predict(features)
+    rows = headline_rows(samples, estimated)
+    return UnseenRows(
+        to_counts(model, dict(zip(fields(model), raw[rows].T, strict=True))),
+        features[rows].astype(np.float64),
+        samples.y[rows].astype(np.float64),
+        estimated[rows].astype(np.float64),
+        workloads=sorted(unseen or present),
+        are_held_out=bool(unseen),
+    )
+
+
+def accuracy(rows: UnseenRows, emitted_w: Doubles) -> Accuracy:
+    before, after = errors(rows.measured_w, rows.estimated_w), errors(rows.measured_w, emitted_w)
+    return Accuracy(
+        rows.workloads,
+        rows.are_held_out,
+        before,
+        after,
+        (after.relative_error_percent or 0) - (before.relative_error_percent or 0),
+        (after.mape_percent or 0) - (before.mape_percent or 0),
+        float(np.abs(emitted_w - rows.estimated_w).max()),
+    )
 
 
 @dataclass
@@ -38,8 +111,8 @@ class Emitted:
 
     cortex_m0: "dict[cortex_m0.Arithmetic, cortex_m0.Cost] | None" = None
     paper_cycles: int | None = None  # what Sagi et al. would estimate for a Cortex-M0
-    simulation: fpga.Simulation | None = None
-    logic: fpga.Logic | None = None
+    simulation: verilog.BenchResult | None = None
+    logic: verilog.Logic | None = None
     onnxruntime_difference_w: float | None = None  # the largest, from the model's own estimates
 
 
@@ -48,7 +121,7 @@ class _Job:
     model: Model
     folder: Path
     name: str
-    rows: Rows | None
+    rows: UnseenRows | None
     measure: bool
     result: Emitted
 
@@ -105,9 +178,9 @@ def _emit_verilog(job: _Job) -> None:
         job.result.accuracy = accuracy(job.rows, quantised.power(job.rows.counts) / WATT)
     if job.measure:
         with job.if_installed("The number of cycles"):
-            job.result.simulation = fpga.simulate(job.folder, name)
+            job.result.simulation = verilog.simulate(job.folder, name)
         with job.if_installed("The number of LUTs"):
-            job.result.logic = fpga.synthesise(job.folder, name)
+            job.result.logic = verilog.synthesise(job.folder, name)
 
 
 def _emit_onnx(job: _Job) -> None:

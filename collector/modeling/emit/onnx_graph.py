@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from collector import __version__
-from collector.dataset.align import Floats
+from collector.arrays import Doubles
 from collector.errors import InputError
 from collector.modeling import predictors
 from collector.modeling.emit.tools import MissingTool
@@ -132,7 +132,7 @@ def serialised(model: Model) -> bytes:
     return bytes(whole.SerializeToString())
 
 
-def run(path: Path, features: ArrayLike) -> Floats:
+def run(path: Path, features: ArrayLike) -> Doubles:
     """The watts that onnxruntime computes for each row."""
     if not find_spec("onnxruntime"):
         raise MissingTool(f"Not installed: onnxruntime. {_REMEDY}")

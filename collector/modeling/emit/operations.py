@@ -5,11 +5,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
-from collector.dataset.align import Floats
+from collector.arrays import Doubles, Integers
 
-Integers = NDArray[np.int64]
 ExtremeKind = Literal["minimum", "maximum"]
 
 INT32_MAX = 2**31 - 1
@@ -24,7 +22,7 @@ class Signal:
     step: float
     low: int
     high: int
-    probe: Floats  # what it stands for on some made-up rows, which tells the size that it usually has
+    probe: Doubles  # what it stands for on some made-up rows, which tells the size that it usually has
     offset: float = 0
 
     @property

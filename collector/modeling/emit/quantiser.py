@@ -13,12 +13,12 @@ from typing import assert_never
 import numpy as np
 from numpy.typing import ArrayLike
 
-from collector.dataset.align import Floats
+from collector.arrays import Doubles, Integers
 from collector.errors import InputError
 from collector.modeling import predictors
 from collector.modeling.emit import operations as ops
 from collector.modeling.emit.counts import Counts, fields, random_features
-from collector.modeling.emit.operations import INT32_MAX, Integers, Operation, Signal, TanhTable
+from collector.modeling.emit.operations import INT32_MAX, Operation, Signal, TanhTable
 from collector.modeling.emit.ratios import Ratio, ratio
 from collector.modeling.emit.source import identifiers
 from collector.modeling.model import Model
@@ -71,7 +71,7 @@ class Quantised:
         return self.evaluate(self.feature_values(counts))
 
 
-def _sensitivities(network: predictors.Network) -> Floats:
+def _sensitivities(network: predictors.Network) -> Doubles:
     """The most that one unit of each input adds to a neuron's sum."""
     return np.asarray(np.abs(network.layers[0].weights).max(axis=0) / network.scale)
 
@@ -98,7 +98,7 @@ def _features(model: Model) -> list[Ratio]:
 
 def quantise(model: Model, precision: Precision = MICROCONTROLLER) -> Quantised:
     features = _features(model)
-    builder = _Builder(precision)
+    builder = _OperationBuilder(precision)
     with np.errstate(all="ignore"):
         power = builder.node(model.predictor, [feature.output for feature in features])
         if np.nanmin(np.abs(power.probe)) > _MOST_USUAL_WATTS:
@@ -117,7 +117,7 @@ def _needed(operations: Sequence[Operation], result: Signal) -> list[Operation]:
     return kept[::-1]
 
 
-def _step_for(probe: Floats) -> float:
+def _step_for(probe: Doubles) -> float:
     largest = float(np.abs(probe[np.isfinite(probe)]).max(initial=0))
     return math.ldexp(largest or 1, -_USUAL_BITS)
 
@@ -133,7 +133,7 @@ def bounds(inputs: Sequence[Signal], weights: Sequence[int], bias: int) -> tuple
     return bias + sum(low for low, _ in ends), bias + sum(high for _, high in ends)
 
 
-class _Builder:
+class _OperationBuilder:
     def __init__(self, precision: Precision) -> None:
         self.operations: list[Operation] = []
         self._precision = precision
@@ -144,7 +144,7 @@ class _Builder:
         self._made[stem] += 1
         return f"{stem}{self._made[stem]}"
 
-    def _signal(self, stem: str, step: float, probe: Floats) -> Signal:
+    def _signal(self, stem: str, step: float, probe: Doubles) -> Signal:
         return Signal(self._name(stem), step, -INT32_MAX, INT32_MAX, probe)
 
     def _add(self, operation: Operation) -> Signal:
@@ -198,7 +198,7 @@ class _Builder:
         *,
         step: float | None = None,
         offset: float = 0,
-        exact_at: Floats | None = None,
+        exact_at: Doubles | None = None,
         limit: int = INT32_MAX,
         stem: str = "sum",
     ) -> Signal:
@@ -269,7 +269,7 @@ class _Builder:
         return self._add(ops.Affine(output, [signal], [1], 0, shift))
 
     def _neuron(
-        self, inputs: list[Signal], weights: Floats, bias: float, exact_at: Floats, layer: str
+        self, inputs: list[Signal], weights: Doubles, bias: float, exact_at: Doubles, layer: str
     ) -> Signal:
         table = self._precision.tanh
         total = self.affine(

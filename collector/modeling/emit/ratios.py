@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from collector.dataset.align import Floats
+from collector.arrays import Doubles, Integers
 from collector.dataset.schema import Feature
 from collector.errors import InputError
 from collector.modeling.emit.counts import Counts, Field
-from collector.modeling.emit.operations import Integers, Signal
+from collector.modeling.emit.operations import Signal
 
 Unsigned = NDArray[np.uint64]
 
@@ -112,7 +112,7 @@ def _difference(weights: Mapping[Field, int], sign: int = 1) -> Difference:
 
 
 def ratio(
-    feature: Feature, fields: Mapping[str, Field], name: str, probe: Floats, reach: float, bits: int
+    feature: Feature, fields: Mapping[str, Field], name: str, probe: Doubles, reach: float, bits: int
 ) -> Ratio:
     """A feature of this many bits, which saturates at 1 to 4 times `reach`, by the size of its divisor."""
     weights, unit = _whole_weights(feature.terms, fields)

@@ -1,19 +1,28 @@
 """A quantised network as a pipeline in Verilog-2001, with a test bench that checks it."""
 
+import json
+import re
+import shutil
+import tempfile
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
-from collector.errors import InputError
-from collector.modeling.emit.operations import Affine, Integers, Signal, Tanh
+from collector.arrays import Integers
+from collector.errors import InputError, WattrigError
+from collector.modeling.emit.operations import Affine, Signal, Tanh
 from collector.modeling.emit.quantiser import ACCELERATOR, WATT, Quantised, bounds, quantise
 from collector.modeling.emit.source import render, signed_sum
+from collector.modeling.emit.tools import require, run
 from collector.modeling.model import Model
 from collector.modeling.predictors import Network
 
 CYCLES_PER_ESTIMATE = 4  # the first layer takes its 16-bit inputs four bits at a time
 
 _MOST_MACS = 20_000  # about a million LUTs
+
+SYNTHESIS = "synth_xilinx -nodsp -nobram -nolutram -nosrl -nowidelut -noiopad"
 
 
 @dataclass(frozen=True)
@@ -122,3 +131,45 @@ def bench(quantised: Quantised, name: str, feature_values: Integers) -> str:
         ports=[feature.output for feature in quantised.features],
         rows=list(zip(feature_values.T.tolist(), quantised.evaluate(feature_values).tolist(), strict=True)),
     )
+
+
+@dataclass(frozen=True)
+class BenchResult:
+    rows: int  # that matched the Python model bit for bit
+    latency_cycles: int
+    cycles_per_estimate: int
+
+
+@dataclass(frozen=True)
+class Logic:
+    luts: int  # of up to six inputs
+    flip_flops: int
+    dsp_blocks: int
+
+
+def simulate(folder: Path, name: str) -> BenchResult:
+    require("iverilog", "vvp")
+    with tempfile.TemporaryDirectory() as work:
+        bench = str(Path(work) / "bench")
+        run(folder, "iverilog", "-g2001", "-o", bench, f"{name}.v", f"{name}_tb.v")
+        printed = run(folder, "vvp", bench)
+    verdict = re.search(r"PASS rows=(\d+) wrong=0 latency=(\d+) cycles_per_estimate=(\d+)", printed)
+    if not verdict:
+        raise WattrigError(f"The accelerator fails its test bench: {printed.strip()[-200:]}")
+    return BenchResult(*map(int, verdict.groups()))
+
+
+def synthesise(folder: Path, name: str) -> Logic:
+    """For a Xilinx 7-series part, with neither DSP blocks, memories nor wide multiplexers."""
+    require("yosys")
+    with tempfile.TemporaryDirectory() as temporary:
+        work = Path(temporary)
+        shutil.copy(folder / f"{name}.v", work)
+        script = f"read_verilog {name}.v; {SYNTHESIS} -top {name}; tee -q -o cells.json stat -json"
+        run(work, "yosys", "-q", "-p", script)
+        cells: dict[str, int] = json.loads((work / "cells.json").read_text())["design"]["num_cells_by_type"]
+
+    def count(*prefixes: str) -> int:
+        return sum(number for cell, number in cells.items() if cell.startswith(prefixes))
+
+    return Logic(luts=count("LUT", "INV"), flip_flops=count("FD"), dsp_blocks=count("DSP"))

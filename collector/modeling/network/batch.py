@@ -1,16 +1,13 @@
 """Rows laid out for the kernel, and the loss of one architecture over them."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from collector.arrays import Array, Doubles, Indices, Singles
 from collector.modeling.network import kernel
-from collector.modeling.network.kernel import Floats, Indices, aligned_zeros
+from collector.modeling.network.kernel import aligned_zeros
 from collector.modeling.network.strip import LANES, STRIP_ROWS
-
-Doubles = NDArray[np.float64]
 
 _CHUNK_ROWS = 4096  # stays in the second-level cache
 _CURVATURE_ROWS = 16_384
@@ -21,13 +18,13 @@ def _chunks(count: int, size: int = _CHUNK_ROWS) -> Iterator[slice]:
     return (slice(start, start + size) for start in range(0, count, size))
 
 
-def _blocks(rows: int, columns: int) -> Floats:
+def _blocks(rows: int, columns: int) -> Singles:
     return aligned_zeros(-(-rows // STRIP_ROWS), columns, STRIP_ROWS)
 
 
 def training_blocks(
-    x: NDArray[Any], rows: Indices, offset: Doubles, scale: Doubles, target: Doubles, share: Doubles
-) -> Floats:
+    x: Array, rows: Indices, offset: Doubles, scale: Doubles, target: Doubles, share: Doubles
+) -> Singles:
     """The scaled `x[rows]`, with a target and a share of the loss for each. Padding has no share."""
     blocks = _blocks(len(rows), x.shape[1] + 2)
     kernel.pack(x, rows, offset, 1 / scale, blocks)
@@ -38,9 +35,7 @@ def training_blocks(
     return blocks
 
 
-def outputs(
-    x: NDArray[Any], offset: Doubles, scale: Doubles, hidden: Sequence[int], weights: Floats
-) -> Floats:
+def outputs(x: Array, offset: Doubles, scale: Doubles, hidden: Sequence[int], weights: Singles) -> Singles:
     widths = np.array([x.shape[1], *hidden, 1], np.intp)
     units = aligned_zeros(widths.sum(), STRIP_ROWS)
     blocks = _blocks(min(len(x), _CHUNK_ROWS), x.shape[1])
@@ -56,7 +51,7 @@ def outputs(
 class Objective:
     """Weighted mean squared error plus `decay` times the squared weights, biases aside. For one thread."""
 
-    def __init__(self, blocks: Floats, hidden: Sequence[int], decay: float = 0.0) -> None:
+    def __init__(self, blocks: Singles, hidden: Sequence[int], decay: float = 0.0) -> None:
         self._blocks = blocks
         self._widths = np.array([blocks.shape[1] - 2, *hidden, 1], np.intp)
         ends = np.cumsum(np.repeat(self._widths[:-1] + 1, self._widths[1:]))
@@ -71,18 +66,18 @@ class Objective:
     def rows(self) -> int:
         return int(np.count_nonzero(self._blocks[:, -1]))
 
-    def error(self, weights: Floats, gradient: Floats = _NO_GRADIENT) -> float:
+    def error(self, weights: Singles, gradient: Singles = _NO_GRADIENT) -> float:
         return kernel.loss(
             weights, self._widths, self._blocks, self._units, self._deltas, self._sums, gradient
         )
 
-    def penalty(self, weights: Floats) -> float:
+    def penalty(self, weights: Singles) -> float:
         return self.decay * float((weights * self.decayed).dot(weights)) if self.decay else 0.0
 
-    def loss(self, weights: Floats) -> float:
+    def loss(self, weights: Singles) -> float:
         return self.error(weights) + self.penalty(weights)
 
-    def loss_and_gradient(self, weights: Floats) -> tuple[float, Floats]:
+    def loss_and_gradient(self, weights: Singles) -> tuple[float, Singles]:
         gradient = np.empty(self.size, np.float32)
         loss = self.error(weights, gradient)
         if self.decay:
@@ -91,7 +86,7 @@ class Objective:
             gradient += (2 * self.decay) * pull
         return loss, gradient
 
-    def curvature(self, weights: Floats) -> Doubles:
+    def curvature(self, weights: Singles) -> Doubles:
         """The Gauss-Newton matrix of the error alone: half its Hessian, were the residuals small.
 
         It only shapes a step, which the loss of all rows then judges, so of very many rows a sample will do.

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from collector.arrays import Doubles
 from collector.errors import InputError
 from collector.modeling.network.problem import fit_network
 from collector.modeling.network.training import DEFAULT_TRAINING, Training
@@ -56,6 +57,6 @@ class NetworkRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.network_, self.n_iter_, self.stop_ = fit.network, fit.epochs, fit.stop
         return self
 
-    def predict(self, X: ArrayLike) -> NDArray[np.float64]:
+    def predict(self, X: ArrayLike) -> Doubles:
         check_is_fitted(self)
         return self.network_.predict(validate_data(self, X, dtype=_FLOATS, reset=False))

@@ -11,8 +11,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numpy.typing import NDArray
 
+from collector.arrays import Array, Doubles, Indices, Singles
 from collector.modeling.network.strip import (
     LANES,
     STRIP_ROWS,
@@ -24,14 +24,12 @@ from collector.modeling.network.strip import (
     store,
 )
 
-Floats = NDArray[np.float32]
-Indices = NDArray[np.intp]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _CACHE_LINE = 64
 
 
-def aligned_zeros(*shape: int) -> Floats:
+def aligned_zeros(*shape: int) -> Singles:
     """Vector loads that straddle cache lines take twice as long."""
     size = 4 * int(np.prod(shape))
     memory = np.zeros(size + _CACHE_LINE, np.uint8)
@@ -63,7 +61,7 @@ def _tanh(x: Any) -> Any:
 
 
 @_inner
-def _forward(weights: Floats, widths: Indices, block: Floats, units: Floats) -> None:
+def _forward(weights: Singles, widths: Indices, block: Singles, units: Singles) -> None:
     """Fill `units` with the value of every unit, the inputs first and the output last."""
     for column in range(widths[0]):
         store(units, column, load(block, column))
@@ -80,7 +78,7 @@ def _forward(weights: Floats, widths: Indices, block: Floats, units: Floats) -> 
 
 
 @_inner
-def _backward(weights: Floats, widths: Indices, units: Floats, deltas: Floats) -> None:
+def _backward(weights: Singles, widths: Indices, units: Singles, deltas: Singles) -> None:
     """Carry the output's delta, the last of `deltas`, back to every hidden neuron's weighted sum."""
     first, weight = len(units) - 1, len(weights)
     for layer in range(len(widths) - 1, 1, -1):
@@ -97,7 +95,7 @@ def _backward(weights: Floats, widths: Indices, units: Floats, deltas: Floats) -
 
 
 @_inner
-def _drain(sums: Floats, index: int) -> float:
+def _drain(sums: Singles, index: int) -> float:
     total = 0.0
     for lane in range(LANES):
         total += sums[index, lane]
@@ -107,11 +105,11 @@ def _drain(sums: Floats, index: int) -> float:
 
 @_entry
 def pack(
-    rows: NDArray[Any],
+    rows: Array,
     chosen: Indices,
-    offset: NDArray[np.float64],
-    factor: NDArray[np.float64],
-    blocks: Floats,
+    offset: Doubles,
+    factor: Doubles,
+    blocks: Singles,
 ) -> None:
     """Write `(rows[chosen] - offset) * factor` to the first columns of `blocks`."""
     for block in range(len(blocks)):
@@ -123,7 +121,7 @@ def pack(
 
 
 @_entry
-def outputs(weights: Floats, widths: Indices, blocks: Floats, units: Floats, result: Floats) -> None:
+def outputs(weights: Singles, widths: Indices, blocks: Singles, units: Singles, result: Singles) -> None:
     for block in range(len(blocks)):
         _forward(weights, widths, blocks[block], units)
         store(result, block, load(units, len(units) - 1))
@@ -131,13 +129,13 @@ def outputs(weights: Floats, widths: Indices, blocks: Floats, units: Floats, res
 
 @_entry
 def loss(
-    weights: Floats,
+    weights: Singles,
     widths: Indices,
-    blocks: Floats,
-    units: Floats,
-    deltas: Floats,
-    sums: Floats,
-    gradient: Floats,
+    blocks: Singles,
+    units: Singles,
+    deltas: Singles,
+    sums: Singles,
+    gradient: Singles,
 ) -> float:
     """The weighted mean squared error. Writes its gradient too, unless `gradient` is empty.
 
@@ -172,7 +170,7 @@ def loss(
 
 @_entry
 def jacobian(
-    weights: Floats, widths: Indices, blocks: Floats, units: Floats, deltas: Floats, result: Floats
+    weights: Singles, widths: Indices, blocks: Singles, units: Singles, deltas: Singles, result: Singles
 ) -> None:
     """Write each weighted residual's derivative by each weight, as (weight, block, row)."""
     for block in range(len(blocks)):

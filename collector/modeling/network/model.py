@@ -3,26 +3,27 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from collector.arrays import Array, Doubles, Singles
 from collector.errors import InputError
 from collector.modeling.network.architecture import Hidden, dense_macs, paper_macs
 
 
 class Layer(NamedTuple):
-    weights: NDArray[np.float32]  # (neurons, inputs)
-    biases: NDArray[np.float32]
+    weights: Singles  # (neurons, inputs)
+    biases: Singles
 
 
-def flattened(layers: Sequence[Layer]) -> NDArray[np.float32]:
+def flattened(layers: Sequence[Layer]) -> Singles:
     """The kernel's order: each neuron's weights, then its bias."""
     return np.concatenate([np.column_stack(layer).ravel() for layer in layers], dtype=np.float32)
 
 
-def unflattened(weights: NDArray[np.float32], inputs: int, hidden: Hidden) -> tuple[Layer, ...]:
+def unflattened(weights: Singles, inputs: int, hidden: Hidden) -> tuple[Layer, ...]:
     layers = []
     for neurons in (*hidden, 1):
         table, weights = np.split(weights, [neurons * (inputs + 1)])
@@ -32,7 +33,7 @@ def unflattened(weights: NDArray[np.float32], inputs: int, hidden: Hidden) -> tu
     return tuple(layers)
 
 
-def as_rows(x: ArrayLike) -> NDArray[Any]:
+def as_rows(x: ArrayLike) -> Array:
     """`x` as a matrix of floats, copied only if it is not one."""
     rows = np.asarray(x)
     if rows.ndim != 2:
@@ -46,8 +47,8 @@ def as_rows(x: ArrayLike) -> NDArray[Any]:
 class Network:
     """Maps `(x - offset) / scale` through `layers`. The last is linear, and gives the target's own units."""
 
-    offset: NDArray[np.float64]
-    scale: NDArray[np.float64]
+    offset: Doubles
+    scale: Doubles
     layers: tuple[Layer, ...]
 
     def __post_init__(self) -> None:
@@ -69,7 +70,7 @@ class Network:
     def paper_macs(self) -> int:
         return paper_macs(len(self.offset), self.hidden)
 
-    def predict(self, x: ArrayLike) -> NDArray[np.float64]:
+    def predict(self, x: ArrayLike) -> Doubles:
         """An estimate for each row; NaN where a feature is NaN."""
         from collector.modeling.network.batch import outputs
 

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+
+from collector.arrays import Doubles, Singles
 
 if TYPE_CHECKING:
     from collector.modeling.network.batch import Objective
 
-Vector = NDArray[np.float32]
 
 _MAX_DAMPING = 1e10
 _MAX_BACKTRACKS = 12
@@ -18,17 +18,17 @@ _LEAST_DAMPING = 1e-7  # the rounding error of a float32 curvature
 
 
 class Epoch(NamedTuple):
-    weights: Vector
+    weights: Singles
     loss: float
-    gradient: Vector
+    gradient: Singles
 
 
-def _at(objective: "Objective", weights: Vector) -> Epoch:
+def _at(objective: "Objective", weights: Singles) -> Epoch:
     return Epoch(weights, *objective.loss_and_gradient(weights))
 
 
 def _line_search(
-    objective: "Objective", start: Epoch, direction: Vector, slope: float, step: float
+    objective: "Objective", start: Epoch, direction: Singles, slope: float, step: float
 ) -> tuple[Epoch, float] | None:
     """Probe the loss at `step`, and move to the lowest point of the parabola that it implies."""
     loss = objective.loss(start.weights + step * direction)
@@ -42,7 +42,7 @@ def _line_search(
     return None
 
 
-def polak_ribiere(objective: "Objective", weights: Vector) -> Iterator[Epoch]:
+def polak_ribiere(objective: "Objective", weights: Singles) -> Iterator[Epoch]:
     """Conjugate gradient, restarted whenever its direction does not lead down."""
     now = _at(objective, weights)
     direction, conjugacy, fall = -now.gradient, 0.0, now.loss
@@ -61,7 +61,7 @@ def polak_ribiere(objective: "Objective", weights: Vector) -> Iterator[Epoch]:
         direction = conjugacy * direction - now.gradient
 
 
-def scaled_conjugate_gradient(objective: "Objective", weights: Vector) -> Iterator[Epoch]:
+def scaled_conjugate_gradient(objective: "Objective", weights: Singles) -> Iterator[Epoch]:
     """Møller's method: a damped estimate of the curvature along the direction replaces the line search."""
     now = _at(objective, weights)
     direction, damping = -now.gradient, 1e-4
@@ -88,7 +88,7 @@ def scaled_conjugate_gradient(objective: "Objective", weights: Vector) -> Iterat
         direction = max(conjugacy, 0.0) * direction - now.gradient
 
 
-def resilient_backpropagation(objective: "Objective", weights: Vector) -> Iterator[Epoch]:
+def resilient_backpropagation(objective: "Objective", weights: Singles) -> Iterator[Epoch]:
     """iRprop-: each weight has a step of its own, which grows while its derivative keeps its sign."""
     now = _at(objective, weights)
     steps = np.full_like(weights, 0.01)
@@ -104,7 +104,7 @@ def resilient_backpropagation(objective: "Objective", weights: Vector) -> Iterat
 
 
 def _damped_step(
-    objective: "Objective", now: Epoch, curvature: NDArray[np.float64], damping: float
+    objective: "Objective", now: Epoch, curvature: Doubles, damping: float
 ) -> tuple[Epoch, float] | None:
     """The first step that lowers the loss as the damping rises, and the damping to try next."""
     from scipy.linalg.lapack import dposv
@@ -118,14 +118,14 @@ def _damped_step(
     return None
 
 
-def levenberg_marquardt(objective: "Objective", weights: Vector) -> Iterator[Epoch]:
+def levenberg_marquardt(objective: "Objective", weights: Singles) -> Iterator[Epoch]:
     now, damping = _at(objective, weights), 1.0
     while found := _damped_step(objective, now, objective.curvature(now.weights), damping):
         now, damping = found
         yield now
 
 
-def bayesian_regularisation(objective: "Objective", weights: Vector) -> Iterator[Epoch]:
+def bayesian_regularisation(objective: "Objective", weights: Singles) -> Iterator[Epoch]:
     """Levenberg-Marquardt, with the weight decay set after each epoch by MacKay's evidence rule."""
     from scipy.linalg import eigvalsh
 
@@ -144,7 +144,7 @@ def bayesian_regularisation(objective: "Objective", weights: Vector) -> Iterator
 
 class Optimiser(NamedTuple):
     title: str
-    epochs: Callable[["Objective", Vector], Iterator[Epoch]]
+    epochs: Callable[["Objective", Singles], Iterator[Epoch]]
     max_weights: float = math.inf
 
 

@@ -4,19 +4,16 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from collector.arrays import Array, Doubles, Flags, Indices, Singles
 from collector.errors import InputError
 from collector.modeling.network.architecture import Hidden, checked
 from collector.modeling.network.model import Layer, Network, as_rows, flattened, unflattened
-from collector.modeling.network.optimisers import Vector
 from collector.modeling.network.training import DEFAULT_TRAINING, Stop, Training, descend
 
-Doubles = NDArray[np.float64]
-Indices = NDArray[np.intp]
 Seed = int | Sequence[int]
 
 # Inputs and target are scaled by two standard deviations, so that tanh starts out nearly straight. Power is
@@ -36,7 +33,7 @@ class Fit:
     validation_rmse: float  # NaN without validation rows
 
 
-def _moments(x: NDArray[Any], y: Doubles, rows: Indices, weight: Doubles) -> tuple[Doubles, Doubles]:
+def _moments(x: Array, y: Doubles, rows: Indices, weight: Doubles) -> tuple[Doubles, Doubles]:
     """The mean and covariance of the columns of `x` and then `y`, without copying them whole."""
     origin = np.append(x[rows[0]], y[rows[0]])
     mean, products, total = np.zeros(len(origin)), np.zeros((len(origin), len(origin))), weight[rows].sum()
@@ -54,7 +51,7 @@ def _unexplained(correlation: Doubles) -> float:
     return max(float(correlation[-1, -1] - line @ correlation[:-1, -1]), 0.0)
 
 
-def _mask(count: int, chosen: ArrayLike | None) -> NDArray[np.bool_]:
+def _mask(count: int, chosen: ArrayLike | None) -> Flags:
     mask = np.zeros(count, np.bool_)
     if chosen is not None and np.size(chosen):
         try:
@@ -107,7 +104,7 @@ class Problem:
         self._training = self._blocks(x, y, weight, trained)
         self._validation = self._blocks(x, y, weight, np.flatnonzero(held)) if held.any() else None
 
-    def _blocks(self, x: NDArray[Any], y: Doubles, weight: Doubles, rows: Indices) -> NDArray[np.float32]:
+    def _blocks(self, x: Array, y: Doubles, weight: Doubles, rows: Indices) -> Singles:
         from collector.modeling.network.batch import training_blocks
 
         scale = _DEVIATIONS * self._spread
@@ -134,7 +131,7 @@ class Problem:
         )
         return Fit(self._network(weights, hidden), epochs, stop, training_rmse, validation_rmse)
 
-    def _initial_weights(self, hidden: Hidden, random: np.random.Generator) -> Vector:
+    def _initial_weights(self, hidden: Hidden, random: np.random.Generator) -> Singles:
         layers = [
             Layer(
                 random.normal(0, (fan_in + neurons) ** -0.5, (neurons, fan_in)).astype(np.float32),
@@ -146,7 +143,7 @@ class Problem:
         layers[0].weights[:, ~self._varies[:-1]] = 0
         return flattened(layers)
 
-    def _network(self, weights: Vector, hidden: Hidden) -> Network:
+    def _network(self, weights: Singles, hidden: Hidden) -> Network:
         *layers, last = unflattened(weights, len(self._mean) - 1, hidden)
         scale = _DEVIATIONS * self._spread
         to_target = float(scale[-1] * self._varies[-1])

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import TYPE_CHECKING, Literal
 
+from collector.arrays import Singles
 from collector.errors import InputError, unknown
-from collector.modeling.network.optimisers import OPTIMISERS, Vector
+from collector.modeling.network.optimisers import OPTIMISERS
 
 if TYPE_CHECKING:
     from collector.modeling.network.batch import Objective
@@ -46,10 +47,10 @@ DEFAULT_TRAINING = Training()
 def descend(
     objective: "Objective",
     validation: "Objective | None",
-    weights: Vector,
+    weights: Singles,
     training: Training,
     line_error: float,
-) -> tuple[Vector, int, Stop]:
+) -> tuple[Singles, int, Stop]:
     """Run the optimiser until a stop rule holds. With validation rows, the weights are those best on them."""
     optimiser = OPTIMISERS[training.optimiser]
     if objective.size > optimiser.max_weights:

@@ -2,18 +2,28 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from itertools import product
 
 import numpy as np
-from numpy.typing import NDArray
 
+from collector.arrays import Doubles
 from collector.modeling.network import Hidden, dense_macs
 from collector.modeling.search.result import Generation, Protocol, Stage, Trial
-from collector.modeling.search.space import DEPTHS, MAX_WIDTH
 
-Doubles = NDArray[np.float64]
+DEPTHS = range(2, 6)
+MAX_WIDTH = 30
+
 Scorer = Callable[[Stage, Sequence[Hidden]], list[float]]
 
 _TINY_W = 1e-30
+
+
+def grid() -> list[Hidden]:
+    """Every two-layer network, and coarser grids of three and five layers: 5,025 in all."""
+    steps = {2: 1, 3: 3, 5: 7}
+    return [
+        each for depth, step in steps.items() for each in product(range(1, MAX_WIDTH + 1, step), repeat=depth)
+    ]
 
 
 def _least_error(trials: Iterable[tuple[int, float | None]], macs: Sequence[int]) -> Doubles:

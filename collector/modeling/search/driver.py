@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack, cast, get_args
 
@@ -11,16 +12,30 @@ from collector.errors import InputError, unknown
 from collector.execution.pool import LocalPool
 from collector.execution.slurm import Slurm, SlurmPool
 from collector.modeling import loading, paper_protocol
-from collector.modeling.network import Hidden
+from collector.modeling.emit import estimate_cost
+from collector.modeling.metrics import Errors
+from collector.modeling.model import Model
+from collector.modeling.network import Hidden, format_hidden
+from collector.modeling.predictors import Network
 from collector.modeling.samples import Samples
-from collector.modeling.search import scoring, space
-from collector.modeling.search.archive import Archive
-from collector.modeling.search.journal import MODELS, Journal
-from collector.modeling.search.products import Products
+from collector.modeling.search import scoring
+from collector.modeling.search.archive import Archive, grid
 from collector.modeling.search.progress import Progress
-from collector.modeling.search.result import Method, Options, Protocol, Search, Stage, Trial
-from collector.modeling.search.workers import ONE_THREAD, Workers, warming_up
+from collector.modeling.search.result import (
+    Method,
+    Point,
+    Protocol,
+    Search,
+    SearchOptions,
+    Stage,
+    Trained,
+    Trial,
+)
+from collector.modeling.search.workers import MODELS, ONE_THREAD, ScoreJournal, Workers, warming_up
 from collector.modeling.splits import Holdout
+from collector.modeling.training import build_model, fit, with_holdout
+
+_WEIGHT_BITS = 32
 
 NSGA2_ASSUMPTIONS = (
     "Assumed: the random population is the first generation, so 50 of 50 score 2,500 architectures.",
@@ -36,9 +51,47 @@ _MOST_JOBS = 4096
 _SLURM_JOBS = 50
 
 
+@dataclass(frozen=True)
+class Products:
+    folder: Path
+    options: SearchOptions
+    holdout: Samples
+
+    def baselines(self, training: Samples) -> dict[str, Trained]:
+        return {
+            family: self._saved(self._baseline(training, family), family) for family in ("linear", "poly")
+        }
+
+    def point(self, trial: Trial, network: Network, rows: Samples) -> Point:
+        model = build_model(rows, network, "ffnn", self.options.seed)
+        return Point(
+            **dict(self._saved(model, f"ffnn-{format_hidden(trial.hidden)}")),
+            hidden=trial.hidden,
+            paper_macs=network.paper_macs,
+            memory_bits=_WEIGHT_BITS * network.macs,
+            estimated_cost=estimate_cost(model),
+            validation_rmse_w=trial.rmse_w,
+        )
+
+    def _baseline(self, training: Samples, family: str) -> Model:
+        seed = self.options.seed
+        if self.options.protocol == "fast":
+            return fit(training, family, seed=seed)
+        rows = paper_protocol.training_rows(training, family)
+        return build_model(rows, paper_protocol.fit(rows, family, None, seed), family, seed)
+
+    def _saved(self, model: Model, name: str) -> Trained:
+        model, path = with_holdout(model, self.holdout), self.folder / f"{name}.json"
+        model.save(path)
+        errors = (
+            Errors(**model.holdout.model_dump(include=set(Errors.model_fields))) if model.holdout else None
+        )
+        return Trained(model=path, macs=model.macs, holdout=errors)
+
+
 def _options(
     method: str, protocol: str, population: int | None, generations: int | None, seed: int
-) -> Options:
+) -> SearchOptions:
     for what, name, kind in (("method", method, Method), ("protocol", protocol, Protocol)):
         if name not in get_args(kind):
             raise unknown(what, name, get_args(kind))
@@ -55,7 +108,7 @@ def _options(
             )
     elif (population, generations) != (None, None):
         raise InputError("The grid has no population or generations. Leave them out, or use --method nsga2.")
-    return Options(
+    return SearchOptions(
         method=cast(Method, method),
         protocol=cast(Protocol, protocol),
         population=population,
@@ -65,10 +118,10 @@ def _options(
 
 
 def _explore(
-    workers: Workers, rows: Samples, options: Options, tell: Callable[[str], None]
+    workers: Workers, rows: Samples, options: SearchOptions, tell: Callable[[str], None]
 ) -> tuple[Archive, list[Trial]]:
     """The archive, and for the grid the best of each depth."""
-    size, generations = options.population or len(space.grid()), options.generations or 1
+    size, generations = options.population or len(grid()), options.generations or 1
     progress = Progress(size * generations, tell)
 
     def scorer(stage: Stage, architectures: Sequence[Hidden]) -> list[float]:
@@ -78,9 +131,9 @@ def _explore(
     archive = Archive(scorer, options.protocol, len(rows.features), float(active.std()))
     with progress.bar:
         if options.method == "grid":
-            archive.add(space.grid())
+            archive.add(grid())
             best = archive.best_by_depth()
-            archive.end_generation(space.grid())
+            archive.end_generation(grid())
             return archive, best
         from collector.modeling.search.evolution import Evolution
 
@@ -91,7 +144,7 @@ def _explore(
         return archive, []
 
 
-def _assumptions(options: Options) -> list[str]:
+def _assumptions(options: SearchOptions) -> list[str]:
     if options.protocol == "fast":
         return []
     return [*paper_protocol.ASSUMPTIONS, *(NSGA2_ASSUMPTIONS if options.method == "nsga2" else ())]
@@ -129,7 +182,7 @@ def search(
         with nullcontext() if slurm else warming_up(local):
             training, held = load(dataset, holdout=holdout, seed=seed, **query)
             rows = scoring.training_rows(training, options.protocol, seed)
-            journal = Journal(output, options, scoring.arrays(rows, options.protocol, seed))
+            journal = ScoreJournal(output, options, scoring.arrays(rows, options.protocol, seed))
             notes = [*training.notes, *_assumptions(options)]
             for note in notes + [f"Resuming after {len(journal.errors):,} folds."] * bool(journal.errors):
                 tell(note)

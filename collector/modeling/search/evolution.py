@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 from pymoo.config import Config
 from pymoo.core.population import Population
 from pymoo.core.problem import Problem
@@ -15,10 +14,10 @@ from pymoo.operators.mutation.pm import mut_pm
 from pymoo.operators.selection.tournament import TournamentSelection
 from pymoo.operators.survival.rank_and_crowding import RankAndCrowding
 
+from collector.arrays import Doubles, Indices
 from collector.modeling.network import Hidden
-from collector.modeling.search.archive import Archive
+from collector.modeling.search.archive import DEPTHS, MAX_WIDTH, Archive
 from collector.modeling.search.result import Protocol
-from collector.modeling.search.space import DEPTHS, MAX_WIDTH
 
 Config.warnings["not_compiled"] = False  # it would go to standard output
 
@@ -29,11 +28,11 @@ _ATTEMPTS = 20  # batches of an operator, before its neighbourhood counts as exh
 _UNBOUNDED = np.full(_GENES, 1e9)
 
 
-def _genes(architectures: Iterable[Hidden]) -> NDArray[np.float64]:
+def _genes(architectures: Iterable[Hidden]) -> Doubles:
     return np.array([hidden + (1,) * (_GENES - len(hidden)) for hidden in architectures], float)
 
 
-def _architectures(genes: NDArray[np.float64], depths: Iterable[int]) -> list[Hidden]:
+def _architectures(genes: Doubles, depths: Iterable[int]) -> list[Hidden]:
     widths = genes.round().clip(1, MAX_WIDTH).astype(int).tolist()
     return [tuple(each[:depth]) for each, depth in zip(widths, depths, strict=True)]
 
@@ -80,7 +79,7 @@ def change_depth(hidden: Hidden, random: Generator) -> Hidden:
     return tuple(hidden[layer] for layer in sorted(layers[:depth]))
 
 
-def _crowded_comparison(population: Any, pairs: NDArray[np.intp], **_: object) -> NDArray[np.intp]:
+def _crowded_comparison(population: Any, pairs: Indices, **_: object) -> Indices:
     """The lower rank wins, and then the greater crowding distance. The order within a pair is random."""
     rank, crowding = (values[pairs.T] for values in population.get("rank", "crowding"))
     first_wins = (rank[0] < rank[1]) | ((rank[0] == rank[1]) & (crowding[0] >= crowding[1]))

@@ -20,7 +20,7 @@ Protocol = Literal["fast", "paper"]
 Stage = Literal["screen", "full", "paper"]
 
 
-class Options(Strict):
+class SearchOptions(Strict):
     """With the training rows, these decide the result."""
 
     method: Method
@@ -69,7 +69,7 @@ class Point(Trained):
 
 class Search(Strict):
     format: Literal[1] = 1
-    options: Options
+    options: SearchOptions
     target: str
     features: list[str]
     holdout_workloads: list[str]

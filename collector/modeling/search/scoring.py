@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from collector.arrays import Array
 from collector.modeling import paper_protocol
 from collector.modeling.network import Hidden, Problem, Training, fit_network
 from collector.modeling.predictors import Network
@@ -15,7 +15,7 @@ from collector.modeling.samples import Samples
 from collector.modeling.search.result import Protocol, Stage
 from collector.modeling.splits import make_folds
 
-Arrays = dict[str, NDArray[Any]]
+Arrays = dict[str, Array]
 Piece = tuple[Hidden, int]
 """An architecture and a fold: the least that a worker is given."""
 

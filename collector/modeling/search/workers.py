@@ -1,21 +1,88 @@
 """Scores architectures on local cores or a cluster, each only once."""
 
+import contextlib
 import hashlib
+import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
+from pathlib import Path
 
+import numpy as np
+from pydantic import NonNegativeFloat, TypeAdapter, ValidationError
+
+from collector import __version__
+from collector.errors import InputError
 from collector.execution.pool import LocalPool, Pool, TaskLost
+from collector.files import replacing, write_text
 from collector.modeling.network import Hidden, dense_macs
 from collector.modeling.predictors import Network
 from collector.modeling.search import scoring
-from collector.modeling.search.journal import Journal
-from collector.modeling.search.result import Options, Stage
+from collector.modeling.search.result import FILE_NAME, SearchOptions, Stage
+from collector.modeling.search.scoring import Arrays, Piece
+
+MODELS = "models"
+
+_Entry = tuple[Stage, Piece, list[NonNegativeFloat]]
 
 ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1")
+
+
+def _digest(arrays: Arrays) -> str:
+    digest = hashlib.sha256()
+    for array in arrays.values():
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()[:16]
+
+
+class ScoreJournal:
+    def __init__(self, output: Path, options: SearchOptions, arrays: Arrays) -> None:
+        self.folder = output.resolve() / "progress"
+        self.arrays = arrays
+        self.rows = self.folder / "rows.npz"
+        self.errors: dict[tuple[Stage, Piece], list[float]] = {}
+        self._log = self.folder / "scores.jsonl"
+        self._claim(output, options.model_dump() | {"data": _digest(arrays), "wattrig version": __version__})
+        with replacing(self.rows) as temporary, temporary.open("wb") as file:
+            np.savez(file, allow_pickle=False, **arrays)
+        self._log.touch()
+        entries = TypeAdapter[_Entry](_Entry)
+        for line in self._log.read_bytes().split():
+            with contextlib.suppress(ValidationError):  # a kill cut it short
+                stage, piece, errors = entries.validate_json(line)
+                self.errors[stage, piece] = errors
+
+    def _claim(self, output: Path, identity: dict[str, object]) -> None:
+        path = self.folder / "identity.json"
+        if not path.exists():
+            if taken := [name for name in (FILE_NAME, MODELS) if (output / name).exists()]:
+                raise InputError(f"{output / taken[0]} exists, and would be overwritten. Give another -o.")
+            write_text(path, json.dumps(identity))
+            self._log.unlink(missing_ok=True)
+        try:
+            earlier = TypeAdapter(dict[str, object]).validate_json(path.read_bytes())
+        except ValidationError:
+            raise InputError(f"{path} is damaged, so the search cannot resume. Give another -o.") from None
+        changes = [
+            "other training rows" if name == "data" else f"{name} {earlier.get(name)}"
+            for name, value in identity.items()
+            if earlier.get(name) != value
+        ]
+        if changes:
+            raise InputError(
+                f"{output} holds a search with {' and '.join(changes)}. "
+                "Repeat its data and options to resume it, or give another -o."
+            )
+
+    def record(self, stage: Stage, results: Iterable[tuple[Piece, list[float]]]) -> None:
+        with self._log.open("a", encoding="ascii") as log:
+            for piece, errors in results:
+                self.errors[stage, piece] = errors
+                # The newline goes first, to end a line that a kill cut short.
+                log.write("\n" + json.dumps([stage, piece, errors], separators=(",", ":")))
 
 
 @contextmanager
@@ -29,8 +96,8 @@ def warming_up(pool: LocalPool) -> Iterator[None]:
 @dataclass(frozen=True)
 class Workers:
     pool: Pool
-    journal: Journal
-    options: Options
+    journal: ScoreJournal
+    options: SearchOptions
     most_tasks: int | None  # in a round, where starting a task takes far longer than a fit
 
     def scores(

@@ -2,7 +2,7 @@
 
 from collector.modeling.studies.adaptation import adapted
 from collector.modeling.studies.driver import KINDS, study
-from collector.modeling.studies.result import Finding, Study
+from collector.modeling.studies.result import Answer, Study
 from collector.modeling.studies.steady import steady_state
 
-__all__ = ["KINDS", "Finding", "Study", "adapted", "steady_state", "study"]
+__all__ = ["KINDS", "Answer", "Study", "adapted", "steady_state", "study"]

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from collector.errors import InputError
-from collector.modeling.auto.formulas import weighted
+from collector.modeling.auto.physics import weighted
 from collector.modeling.evaluation import with_features_of
 from collector.modeling.family import calibrated
 from collector.modeling.least_squares import products, solve
@@ -14,11 +14,10 @@ from collector.modeling.loading import listed, query_for
 from collector.modeling.model import Model
 from collector.modeling.predictors import Linear
 from collector.modeling.samples import Samples
-from collector.modeling.studies.cases import run_pieces
 from collector.modeling.studies.curves import DRAWS, Turns, doubling, spread
-from collector.modeling.studies.fleet import joined, load_fleet
-from collector.modeling.studies.request import Request, find_machines, is_model_file
-from collector.modeling.studies.result import Finding, Plot
+from collector.modeling.studies.request import StudyRequest, find_machines, is_model_file
+from collector.modeling.studies.result import Answer, Plot
+from collector.modeling.studies.transfer import joined, load_fleet
 from collector.modeling.studies.validation import (
     apart_from,
     blank,
@@ -27,6 +26,7 @@ from collector.modeling.studies.validation import (
     percent,
     programs_of,
     progress,
+    run_pieces,
     split,
     train_if_possible,
 )
@@ -68,7 +68,7 @@ def adapted(model: Model, samples: Samples) -> Model:
     return result
 
 
-def _from_datasets(request: Request) -> tuple[str, Samples, Origin]:
+def _from_datasets(request: StudyRequest) -> tuple[str, Samples, Origin]:
     fleet = load_fleet(request)
     new = fleet.parts[-1]
     old = replace(joined(fleet.parts[:-1]), features=new.features)
@@ -79,7 +79,7 @@ def _from_datasets(request: Request) -> tuple[str, Samples, Origin]:
     )
 
 
-def _from_file(request: Request) -> tuple[str, Samples, Origin]:
+def _from_file(request: StudyRequest) -> tuple[str, Samples, Origin]:
     model = Model.load(str(request.sources[0]))
     machines = find_machines(replace(request, sources=request.sources[1:]))
     if len(machines) != 1:
@@ -103,7 +103,7 @@ def _run_turns(samples: Samples, random: np.random.Generator) -> Turns:
     return order[rounds[order].argsort(kind="stable")].argsort()[piece]
 
 
-def adaptation(request: Request) -> Finding:
+def adaptation(request: StudyRequest) -> Answer:
     name, new, origin = (_from_file if is_model_file(request.sources[0]) else _from_datasets)(request)
     folds = split(new, request)
     sizes = doubling(1, min(_MOST_RUNS, *(len(run_pieces(training)[0]) for training, _ in folds)))
@@ -137,7 +137,7 @@ def adaptation(request: Request) -> Finding:
         assert whole
         return {"": adapted(whole, new).model_copy(update={"interval": calibrated(new, with_all)})}
 
-    return Finding(
+    return Answer(
         f"On {name}, the MAPE goes from {percent(before)} to {percent(rows[0][_COLUMNS[0]])} with one run, "
         f"and {percent(mape(new, with_all))} with all that are not held out.",
         rows,

@@ -6,16 +6,17 @@ import numpy as np
 
 from collector.errors import InputError
 from collector.modeling.groups import Group
-from collector.modeling.samples import Rows, Samples
-from collector.modeling.studies.cases import UNKNOWN_MHZ, frequency_levels
-from collector.modeling.studies.request import Machine
-from collector.modeling.studies.result import Finding, Plot, Row
+from collector.modeling.samples import Samples, Selection
+from collector.modeling.studies.request import StudiedMachine
+from collector.modeling.studies.result import Answer, Plot, Row
 from collector.modeling.studies.validation import (
     ALL,
+    UNKNOWN_MHZ,
     apart_from,
     blank,
     cross_estimates,
     estimate,
+    frequency_levels,
     mape,
     percent,
     programs_of,
@@ -34,7 +35,7 @@ def _error(row: Row) -> float:
     return row["mape_percent"] or 0.0
 
 
-def by_workload_and_frequency(machine: Machine) -> Finding:
+def by_workload_and_frequency(machine: StudiedMachine) -> Answer:
     samples = machine.samples()
     estimated = cross_estimates(samples, machine.request)
     levels = frequency_levels(samples)
@@ -55,7 +56,7 @@ def by_workload_and_frequency(machine: Machine) -> Finding:
         rows.sort(key=_error, reverse=True)
     worst, overall = max(rows, key=_error), mape(samples, estimated)
     where = f" at {worst['frequency_mhz']} MHz" if plot.across else ""
-    return Finding(
+    return Answer(
         f"The MAPE is {percent(overall)} overall, and worst for {worst['workload']}{where}: "
         f"{percent(worst['mape_percent'])}.",
         rows,
@@ -70,7 +71,7 @@ def _suite(group: Group) -> str:
     return suites.pop() if len(suites) == 1 else ""
 
 
-def across_suites(machine: Machine) -> Finding:
+def across_suites(machine: StudiedMachine) -> Answer:
     request, samples = machine.request, machine.samples()
     suite_of_group = np.array([_suite(group) for group in samples.groups])
     suites = {
@@ -96,7 +97,7 @@ def across_suites(machine: Machine) -> Finding:
         cell(one, *other) for one in (*suites, _OTHER_SUITES) for other in suites.items() if one != other[0]
     ]
     worst = max(rows[-len(suites) :], key=_error)
-    return Finding(
+    return Answer(
         f"With the other suites to train on, {worst['tested_on']} is hardest to estimate: "
         f"a MAPE of {percent(worst['mape_percent'])}.",
         rows,
@@ -104,7 +105,7 @@ def across_suites(machine: Machine) -> Finding:
     )
 
 
-def whole_run_and_region(machine: Machine) -> Finding:
+def whole_run_and_region(machine: StudiedMachine) -> Answer:
     request = machine.request
     marked = [run for run in machine.runs if run.roi]
     if all(run.roi == run.span for run in marked):
@@ -126,7 +127,7 @@ def whole_run_and_region(machine: Machine) -> Finding:
         own = train_if_possible(region.take(np.isin(region.group, training.group)), request)
         by_region[tested] = estimate(own, region, tested)
     in_region = scored_workloads(region, of_region)
-    parts: list[tuple[str, Rows, Rows]] = [
+    parts: list[tuple[str, Selection, Selection]] = [
         (name, own, in_region.get(name, own[:0])) for name, own in scored_workloads(whole, of_whole).items()
     ]
     rows: list[Row] = [
@@ -139,7 +140,7 @@ def whole_run_and_region(machine: Machine) -> Finding:
         for name, own, inside in [*parts, ("all", ALL, ALL)]
     ]
     _, *columns = rows[-1]
-    return Finding(
+    return Answer(
         "A model of whole runs has a MAPE of {} on whole runs and {} on their regions of interest. "
         "One trained on the regions has {} there.".format(*(percent(rows[-1][name]) for name in columns)),
         rows,

@@ -1,15 +1,19 @@
 """Which counters matter, and how few are enough."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 
 import numpy as np
 
-from collector.errors import InputError
+from collector.dataset.features import as_defined_by, inputs
+from collector.dataset.layout import columns_at
+from collector.errors import InputError, unknown
+from collector.events import can_count_together, machine_types
 from collector.modeling.auto.counters import rank_counters
+from collector.modeling.loading import listed
 from collector.modeling.samples import Samples
-from collector.modeling.studies.pmu import fits_together, pmu_of
-from collector.modeling.studies.request import Machine
-from collector.modeling.studies.result import Finding, Plot
+from collector.modeling.studies.request import StudiedMachine
+from collector.modeling.studies.result import Answer, Plot
 from collector.modeling.studies.validation import (
     blank,
     estimate,
@@ -22,9 +26,58 @@ from collector.modeling.studies.validation import (
     train_if_possible,
 )
 
+_NO_PMU = "none"
+_STAND_IN_CODES = 0x1E0  # raw codes from here on have no counter of their own on any processor
+
 _USUAL_COUNTERS = 8
 _MOST_COUNTERS = 16  # more than any PMU has
 _CLOSE = 1.1  # times the least error
+
+
+def pmu_of(machine: StudiedMachine) -> str | None:
+    if machine.request.pmu is None:
+        return machine.runs[0].machine if machine.runs[0].machine in machine_types() else None
+    asked = machine.request.pmu.strip().lower()
+    if asked not in (_NO_PMU, *machine_types()):
+        raise unknown("machine type", asked, [_NO_PMU, *machine_types()])
+    return None if asked == _NO_PMU else asked
+
+
+def _is_known(pmu: str, event: str) -> bool:
+    try:
+        can_count_together(pmu, [event])
+    except InputError:
+        return False
+    return True
+
+
+def fits_together(pmu: str, machine: StudiedMachine, samples: Samples) -> Callable[[Sequence[str]], bool]:
+    """For feature names. A feature may take several events, and features may share one."""
+    columns = columns_at(samples.runs, samples.target.level)
+    needs = {
+        feature.name: [
+            name
+            for name in inputs(as_defined_by(samples.runs[0], feature))
+            if name in columns and columns[name].kind in ("delta", "rate")
+        ]
+        for feature in samples.features
+    }
+    events = {
+        name: next((each for each in (name, columns[name].event) if each and _is_known(pmu, each)), "")
+        for names in needs.values()
+        for name in names
+    }
+    if strangers := [name for name, event in events.items() if not event]:
+        machine.note(
+            f"{pmu} has no event called {listed(strangers)}; each is taken to need one general counter."
+        )
+        events |= {name: f"r{_STAND_IN_CODES + 2 * number:x}" for number, name in enumerate(strangers)}
+
+    @cache
+    def fit(wanted: frozenset[str]) -> bool:
+        return not wanted or can_count_together(pmu, sorted(wanted))
+
+    return lambda features: fit(frozenset(events[name] for feature in features for name in needs[feature]))
 
 
 def _with_counters(samples: Samples, counters: Sequence[int]) -> Samples:
@@ -38,7 +91,7 @@ def _require_counters(ranked: Sequence[int]) -> None:
         )
 
 
-def importance(machine: Machine) -> Finding:
+def importance(machine: StudiedMachine) -> Answer:
     """How much worse the estimates get when a counter's values are shuffled among the rows."""
     request, samples = machine.request, machine.samples()
     ranked = rank_counters(samples, seed=request.seed)
@@ -65,7 +118,7 @@ def importance(machine: Machine) -> Finding:
         }
         for column in sorted(rises, key=lambda column: -rises[column])
     ]
-    return Finding(
+    return Answer(
         f"{rows[0]['counter']} matters most: shuffling it takes the MAPE from {percent(error)} "
         f"to {percent(error + max(rises.values()))}.",
         rows,
@@ -74,7 +127,7 @@ def importance(machine: Machine) -> Finding:
     )
 
 
-def best_counters(machine: Machine) -> Finding:
+def best_counters(machine: StudiedMachine) -> Answer:
     """Each fold chooses its own counters, so the errors include the cost of choosing."""
     request, samples = machine.request, machine.samples()
     pmu = pmu_of(machine)
@@ -105,7 +158,7 @@ def best_counters(machine: Machine) -> Finding:
     found = [mape(samples, each) or 0 for each in estimates]
     enough = next(count for count, error in enumerate(found, 1) if error <= _CLOSE * min(found))
     limit = f", which {pmu} counts at once," if pmu else ""
-    return Finding(
+    return Answer(
         f"The best {len(names)}{limit} give a MAPE of {percent(found[-1])}, and all counters "
         f"{percent(mape(samples, everything))}. "
         f"It takes {enough} to come within a tenth of the least error here.",

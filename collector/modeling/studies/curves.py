@@ -4,25 +4,28 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
+from collector.arrays import Indices
 from collector.errors import InputError
 from collector.modeling.samples import Samples
-from collector.modeling.studies.cases import UNKNOWN_MHZ, frequency_levels, run_pieces, settings_of
-from collector.modeling.studies.request import Machine, Request
-from collector.modeling.studies.result import Finding, Plot, Row
+from collector.modeling.studies.request import StudiedMachine, StudyRequest
+from collector.modeling.studies.result import Answer, Plot, Row
 from collector.modeling.studies.validation import (
+    UNKNOWN_MHZ,
     Fold,
     blank,
     estimate,
+    frequency_levels,
     mape,
     percent,
     progress,
+    run_pieces,
+    settings_of,
     split,
     train_if_possible,
 )
 
-Turns = NDArray[np.intp]  # for each row, how many runs or workloads are drawn before its own
+Turns = Indices  # for each row, how many runs or workloads are drawn before its own
 
 DRAWS = 3
 
@@ -65,11 +68,11 @@ def _repeat_turns(samples: Samples, random: np.random.Generator) -> Turns:
 def _curve(
     samples: Samples,
     folds: Sequence[Fold],
-    request: Request,
+    request: StudyRequest,
     column: str,
     sizes: Sequence[int],
     draw: Callable[[Samples, np.random.Generator], Turns],
-) -> Finding:
+) -> Answer:
     """Only the training rows shrink, so that every point is tested on the same rows."""
     random = np.random.default_rng(request.seed)
     estimates = {size: [blank(samples) for _ in range(DRAWS)] for size in sizes}
@@ -85,14 +88,14 @@ def _curve(
                 estimates[size][number][held] = known[key]
     rows = [{column: size} | spread([mape(samples, each) for each in estimates[size]]) for size in sizes]
     first, last = (f"{percent(row['mape_percent'])} with {row[column]}" for row in (rows[0], rows[-1]))
-    return Finding(
+    return Answer(
         f"As the training {column.replace('_', ' ')} grow, the MAPE goes from {first} to {last}.",
         rows,
         Plot("lines", column, _SPREAD),
     )
 
 
-def against_workloads(machine: Machine) -> Finding:
+def against_workloads(machine: StudiedMachine) -> Answer:
     samples = machine.samples()
     folds = split(samples, machine.request)
     most = min(len(training.present_groups) for training, _ in folds)
@@ -105,7 +108,7 @@ def against_workloads(machine: Machine) -> Finding:
     return _curve(samples, folds, machine.request, "workloads", sizes, _workload_turns)
 
 
-def against_runs(machine: Machine) -> Finding:
+def against_runs(machine: StudiedMachine) -> Answer:
     samples = machine.samples()
     most = int(_repeat_turns(samples, np.random.default_rng(0)).max()) + 1
     if most < 2:

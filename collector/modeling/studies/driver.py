@@ -10,10 +10,10 @@ from collector.dataset.store import Dataset
 from collector.errors import InputError, unknown
 from collector.modeling.loading import DatasetLike
 from collector.modeling.studies import adaptation, breakdowns, counters, curves, frequency, rapl, transfer
-from collector.modeling.studies.request import Machine, Request, StudyOptions, find_machines
-from collector.modeling.studies.result import Finding, Study
+from collector.modeling.studies.request import StudiedMachine, StudyOptions, StudyRequest, find_machines
+from collector.modeling.studies.result import Answer, Study
 
-Findings = Callable[[Request], dict[str, Finding]]
+Findings = Callable[[StudyRequest], dict[str, Answer]]
 
 _MOST_FOLDS = 100
 _FLAGS = {
@@ -32,8 +32,8 @@ class Kind:
     has_models: bool = False
 
 
-def _each(function: Callable[[Machine], Finding]) -> Findings:
-    def run(request: Request) -> dict[str, Finding]:
+def _each(function: Callable[[StudiedMachine], Answer]) -> Findings:
+    def run(request: StudyRequest) -> dict[str, Answer]:
         findings = {}
         for machine in (machines := find_machines(request)):
             try:
@@ -47,7 +47,7 @@ def _each(function: Callable[[Machine], Finding]) -> Findings:
     return run
 
 
-def _together(function: Callable[[Request], Finding]) -> Findings:
+def _together(function: Callable[[StudyRequest], Answer]) -> Findings:
     return lambda request: {"": function(request)}
 
 
@@ -77,7 +77,7 @@ def kind_named(name: str) -> str:
     return name.strip().lower()
 
 
-def _check(kind: str, request: Request) -> None:
+def _check(kind: str, request: StudyRequest) -> None:
     if not request.sources:
         raise InputError("Give a dataset to study.")
     for option, flag in _FLAGS.items():
@@ -94,9 +94,9 @@ def study(kind: str, datasets: DatasetLike | Sequence[DatasetLike], **options: U
     """Run one of `KINDS`. For `adapt`, the last machine is the new one, and a model's file may come first."""
     kind = kind_named(kind)
     query: dict[str, Any] = dict(options)
-    own = {each.name: query.pop(each.name) for each in fields(Request) if each.name in query}
+    own = {each.name: query.pop(each.name) for each in fields(StudyRequest) if each.name in query}
     sources = [datasets] if isinstance(datasets, Dataset | str | os.PathLike) else datasets
-    request = Request(sources, cast(QueryOptions, query), **own)
+    request = StudyRequest(sources, cast(QueryOptions, query), **own)
     _check(kind, request)
     findings = KINDS[kind].run(request)
     family = f"{request.family} models" if "model" in KINDS[kind].options else "least-squares fits"

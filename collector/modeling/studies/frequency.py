@@ -18,10 +18,18 @@ from collector.modeling.loading import listed
 from collector.modeling.model import Model
 from collector.modeling.predictors import Linear
 from collector.modeling.samples import Samples
-from collector.modeling.studies.cases import UNKNOWN_MHZ, frequency_levels, run_pieces, settings_of
-from collector.modeling.studies.request import Machine, Request
-from collector.modeling.studies.result import Finding, Plot, Row
-from collector.modeling.studies.validation import blank, mape, percent, split
+from collector.modeling.studies.request import StudiedMachine, StudyRequest
+from collector.modeling.studies.result import Answer, Plot, Row
+from collector.modeling.studies.validation import (
+    UNKNOWN_MHZ,
+    blank,
+    frequency_levels,
+    mape,
+    percent,
+    run_pieces,
+    settings_of,
+    split,
+)
 from collector.modeling.training import build_model
 
 _METRICS = ["GIPS", "GBS", "TPI"]
@@ -33,7 +41,7 @@ _EQUATIONS = {"eq1": [_POWER, _TPI], "eq2": [_INSTRUCTIONS, _TRAFFIC]}
 _ERRORS = ("eq1_mape_percent", "eq2_mape_percent")
 
 
-def _load(machine: Machine) -> Samples:
+def _load(machine: StudiedMachine) -> Samples:
     """Active rows, whose features are an instruction rate, memory traffic, and perhaps their ratio."""
     declared = {each.name for run in machine.runs for own in run.feature_sets.values() for each in own}
     asked = machine.request.query.get("features") or (_METRICS if declared >= set(_METRICS) else None)
@@ -98,7 +106,7 @@ def _reference(levels: list[int], asked: float | None) -> int:
     )
 
 
-def _equation(name: str, cases: Samples, request: Request) -> tuple[Row, Model]:
+def _equation(name: str, cases: Samples, request: StudyRequest) -> tuple[Row, Model]:
     inputs = cases.select(_EQUATIONS[name])
     estimated = blank(cases)
     for training, held in split(inputs, request):
@@ -115,7 +123,7 @@ def _equation(name: str, cases: Samples, request: Request) -> tuple[Row, Model]:
     ), model
 
 
-def frequency_equations(machine: Machine) -> Finding:
+def frequency_equations(machine: StudiedMachine) -> Answer:
     means = _case_means(_load(machine))
     reference = _reference(list(means), machine.request.reference_mhz)
     known = means[reference]
@@ -144,7 +152,7 @@ def frequency_equations(machine: Machine) -> Finding:
         )
     first, second = (percent(float(np.mean([row[name] or 0 for row in others]))) for name in _ERRORS)
     names = known.feature_names
-    return Finding(
+    return Answer(
         f"From {reference} MHz to the others, the mean MAPE is {first} for equation 1, "
         f"A × P + B × {names[_TPI]} + C, and {second} for equation 2, "
         f"A × {names[_INSTRUCTIONS]} + B × {names[_TRAFFIC]} + C.",

@@ -2,16 +2,17 @@
 
 import numpy as np
 
+from collector.arrays import Floats
 from collector.dataset.power import PowerTarget, measured
 from collector.dataset.schema import Feature
 from collector.errors import InputError
 from collector.modeling.baselines import least_squares
 from collector.modeling.family import calibrated
 from collector.modeling.loading import listed
-from collector.modeling.predictors import Derived, Floats, Linear, Polynomial
+from collector.modeling.predictors import Derived, Linear, Polynomial
 from collector.modeling.samples import Samples
-from collector.modeling.studies.request import Machine
-from collector.modeling.studies.result import Finding, Plot, Row
+from collector.modeling.studies.request import StudiedMachine
+from collector.modeling.studies.result import Answer, Plot, Row
 from collector.modeling.studies.validation import blank, mape, percent, scored_workloads, split
 from collector.modeling.training import build_model
 
@@ -23,7 +24,7 @@ _DEVIATION_PER_MAD = 1.4826
 _LEAST_OUTLYING_PERCENT = 1.0  # less is within a meter's accuracy
 
 
-def _load(machine: Machine) -> Samples:
+def _load(machine: StudiedMachine) -> Samples:
     """Rows whose features add up to RAPL's power."""
     domains = {target.domain for run in machine.runs for target in measured(run)}
     query = machine.request.query
@@ -61,7 +62,7 @@ def _outlying(misses: Floats) -> list[bool]:
     return [each > bound for each in distance.tolist()]
 
 
-def node_from_rapl(machine: Machine) -> Finding:
+def node_from_rapl(machine: StudiedMachine) -> Answer:
     samples = _load(machine)
     rapl = samples.x.sum(axis=1)
     if not np.ptp(rapl) or not (samples.y > 0).any():
@@ -91,7 +92,7 @@ def node_from_rapl(machine: Machine) -> Finding:
     a, b, c = coefficients = _coefficients(quadratic)
     formula = f"{a:.5g} x² + {b:.5g} x + {c:.5g}".replace("+ -", "- ")
     step = 1 + len(samples) // _MOST_POINTS
-    return Finding(
+    return Answer(
         f"With x = {' + '.join(samples.feature_names)}, {samples.target.domain} power is {formula}. "
         f"The MAPE is {percent(mape(samples, estimated))}. Outliers: {', '.join(outliers) or 'none'}.",
         rows,

@@ -19,7 +19,7 @@ MOST_ROWS = 100_000
 
 
 class StudyOptions(QueryOptions, total=False):
-    """The keywords of `study`: those of `Dataset.table`, and those that `Request` explains."""
+    """The keywords of `study`: those of `Dataset.table`, and those that `StudyRequest` explains."""
 
     model: str | None
     folds: int
@@ -31,7 +31,7 @@ class StudyOptions(QueryOptions, total=False):
 
 
 @dataclass(frozen=True)
-class Request:
+class StudyRequest:
     sources: Sequence[DatasetLike]
     query: QueryOptions
 
@@ -59,11 +59,11 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Machine:
+class StudiedMachine:
     name: str
     dataset: Dataset
     runs: list[Run]
-    request: Request
+    request: StudyRequest
 
     def note(self, text: str) -> None:
         self.request.notes.append(f"{self.name}: {text}")
@@ -104,7 +104,7 @@ def is_model_file(source: DatasetLike) -> bool:
     return isinstance(source, str | os.PathLike) and Path(source).is_file()
 
 
-def find_machines(request: Request, *, by_host: bool = False) -> list[Machine]:
+def find_machines(request: StudyRequest, *, by_host: bool = False) -> list[StudiedMachine]:
     """Each machine type, or host, of each dataset. The dataset names one that has no name of its own."""
     patterns = request.query.get("machines") or ()
     places: set[str] = set()
@@ -117,14 +117,14 @@ def find_machines(request: Request, *, by_host: bool = False) -> list[Machine]:
                 runs[(run.host if by_host else run.machine) or ""].append(run)
         if not runs and not patterns:
             raise InputError(f"{dataset.path} has no successful runs. `wattrig info` lists any failures.")
-        found += [Machine(name, dataset, runs[name], request) for name in sorted(runs)]
+        found += [StudiedMachine(name, dataset, runs[name], request) for name in sorted(runs)]
     for pattern in patterns:
         if not any(workload_matches(name, pattern) for name in places):
             raise unknown("machine", pattern, places)
     return _distinct(found)
 
 
-def _distinct(machines: list[Machine]) -> list[Machine]:
+def _distinct(machines: list[StudiedMachine]) -> list[StudiedMachine]:
     paths = [machine.dataset.path.resolve() for machine in machines]
     if len({(path, machine.name) for path, machine in zip(paths, machines, strict=True)}) < len(machines):
         raise InputError("A dataset is named twice. Give each once.")

@@ -9,9 +9,9 @@ from typing import Any, Literal
 
 import pyarrow as pa
 
+from collector.arrays import Floats
 from collector.dataset.table_file import write_table
 from collector.modeling.model import Model
-from collector.modeling.predictors import Floats
 
 Row = dict[str, Any]
 
@@ -45,7 +45,7 @@ class Plot:
 
 
 @dataclass(frozen=True)
-class Finding:
+class Answer:
     text: str
     rows: list[Row]
     plot: Plot
@@ -76,7 +76,7 @@ class Study:
     kind: str
     title: str
     method: str
-    findings: dict[str, Finding]  # for each machine, or under "" for all of them together
+    findings: dict[str, Answer]  # for each machine, or under "" for all of them together
     notes: list[str]
 
     @property

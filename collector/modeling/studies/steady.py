@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from collector.arrays import Floats
 from collector.errors import InputError
-from collector.modeling.predictors import Floats
 from collector.modeling.samples import Samples
 
 _MOST_CUT = 0.25  # of a stretch, at each end: a longer change is a phase of the program

@@ -1,19 +1,23 @@
 """Models across machines: one machine's on another, and one model for all."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from collector.modeling.auto.formulas import weighted
+from collector.arrays import Flags, Floats
+from collector.dataset.schema import FREQUENCY, VOLTAGE, Feature
+from collector.errors import InputError
+from collector.modeling.auto.physics import weighted
 from collector.modeling.baselines import least_squares
 from collector.modeling.family import calibrated
+from collector.modeling.loading import listed
 from collector.modeling.model import Model
-from collector.modeling.predictors import Floats, Linear
-from collector.modeling.samples import Samples
-from collector.modeling.splits import Flags
-from collector.modeling.studies.fleet import Fleet, load_fleet
-from collector.modeling.studies.request import Request
-from collector.modeling.studies.result import Finding, Plot, Row
+from collector.modeling.predictors import Linear
+from collector.modeling.samples import ROW_FIELDS, Samples
+from collector.modeling.studies.request import StudiedMachine, StudyRequest, find_machines
+from collector.modeling.studies.result import Answer, Plot, Row
 from collector.modeling.studies.validation import (
     Fold,
     blank,
@@ -27,10 +31,104 @@ from collector.modeling.studies.validation import (
     train_if_possible,
 )
 
+_MOST_MACHINES = 32
+
 _POOLED = ("own_model_mape_percent", "one_model_mape_percent", "rescaled_mape_percent")
 
 
-def _own_estimates(fleet: Fleet, folds: list[Fold], request: Request) -> list[Floats]:
+@dataclass(frozen=True)
+class Fleet:
+    names: list[str]
+    parts: list[Samples]  # each machine's own
+    samples: Samples  # the parts joined
+
+    def machines_in(self, samples: Samples) -> list[Flags]:
+        """Each machine's rows, among some of the joint ones."""
+        ends = np.cumsum([len(part.runs) for part in self.parts])
+        machine = ends.searchsorted(samples.run, side="right")
+        return [machine == number for number in range(len(self.parts))]
+
+
+def _meaning(feature: Feature) -> tuple[str, bool]:
+    """A counter imported as rates keeps its name, and one recorded as counts gets a suffix."""
+    return feature.name.removesuffix("_per_s"), bool(feature.per)
+
+
+def _shared(names: Sequence[str], parts: Sequence[Samples], request: StudyRequest) -> list[Samples]:
+    places = [{_meaning(feature): column for column, feature in enumerate(part.features)} for part in parts]
+    shared = [meaning for meaning in places[0] if all(meaning in each for each in places)]
+    if not {name for name, _ in shared} - {FREQUENCY, VOLTAGE}:
+        raise InputError(
+            f"{listed(names)} have no counter in common. Record the same events or the set `seven` on each, "
+            "or give imported columns the same names."
+        )
+    if lost := list(
+        dict.fromkeys(meaning[0] for each in places for meaning in each if meaning not in shared)
+    ):
+        request.notes.append(
+            f"Used the {len(shared)} features that all machines have, and not {listed(lost)}."
+        )
+    return [
+        part.select([own[meaning] for meaning in shared]) for part, own in zip(parts, places, strict=True)
+    ]
+
+
+def joined(parts: Sequence[Samples]) -> Samples:
+    """A workload is one group, whichever machine it ran on. The features are named as in the first part."""
+    groups = list(dict.fromkeys(group for part in parts for group in part.groups))
+    numbers = {group: number for number, group in enumerate(groups)}
+    offsets = np.cumsum([0, *(len(part.runs) for part in parts)]).tolist()
+    renumbered = [
+        replace(
+            part,
+            group=np.array([numbers[g] for g in part.groups], np.int32)[part.group],
+            run=part.run + offset,
+        )
+        for part, offset in zip(parts, offsets, strict=False)
+    ]
+    arrays: dict[str, Any] = {
+        name: np.concatenate([getattr(part, name) for part in renumbered]) for name in ROW_FIELDS
+    }
+    return replace(
+        parts[0],
+        **arrays,
+        groups=groups,
+        runs=[run for part in parts for run in part.runs],
+        period_ns=max(part.period_ns or 0 for part in parts) or None,
+        notes=[],
+    )
+
+
+def _several(request: StudyRequest) -> list[StudiedMachine]:
+    for by_host in (False, True):
+        machines = find_machines(request, by_host=by_host)
+        if len(machines) > _MOST_MACHINES:
+            raise InputError(f"There are over {_MOST_MACHINES} machines. Choose some with --machine.")
+        if len(machines) > 1:
+            return machines
+    raise InputError(
+        f"This study compares machines, and there is only {machines[0].name}. Give another's dataset too."
+    )
+
+
+def load_fleet(request: StudyRequest) -> Fleet:
+    machines = _several(request)
+    names = [machine.name for machine in machines]
+    # Different processors share few events by name, but their metrics mean the same.
+    has_metrics = all("metrics" in run.feature_sets for machine in machines for run in machine.runs)
+    features = request.query.get("features") or ["all", *["metrics"] * has_metrics]
+    parts = [machine.measured({"features": features}) for machine in machines]
+    targets = [f"{part.target.name} power per {part.target.level}" for part in parts]
+    if len(set(targets)) > 1:
+        each = "; ".join(f"{name} has {target}" for name, target in zip(names, targets, strict=True))
+        raise InputError(f"The machines measure different things: {each}. Choose one for all with --target.")
+    parts = [
+        machine.prepared(part) for machine, part in zip(machines, _shared(names, parts, request), strict=True)
+    ]
+    return Fleet(names, parts, joined(parts))
+
+
+def _own_estimates(fleet: Fleet, folds: list[Fold], request: StudyRequest) -> list[Floats]:
     """For each machine, what its models make of every machine's held-out rows."""
     estimates = [blank(fleet.samples) for _ in fleet.names]
     for training, held in progress(folds):
@@ -44,7 +142,7 @@ def _mean(values: list[float | None]) -> str:
     return percent(sum(known) / len(known) if known else None)
 
 
-def machine_matrix(request: Request) -> Finding:
+def machine_matrix(request: StudyRequest) -> Answer:
     fleet = load_fleet(request)
     samples = fleet.samples
     rows: list[Row] = [
@@ -58,7 +156,7 @@ def machine_matrix(request: Request) -> Finding:
         _mean([row["mape_percent"] for row in rows if (row["trained_on"] == row["tested_on"]) == same])
         for same in (True, False)
     )
-    return Finding(
+    return Answer(
         f"The mean MAPE is {home} on a model's own machine, and {away} on another.",
         rows,
         Plot("grid", "trained_on", across="tested_on"),
@@ -66,7 +164,7 @@ def machine_matrix(request: Request) -> Finding:
     )
 
 
-def _rescaled(fleet: Fleet, samples: Samples, request: Request) -> list[Model | None]:
+def _rescaled(fleet: Fleet, samples: Samples, request: StudyRequest) -> list[Model | None]:
     """One model of power on a common scale, and for each machine the gain and offset back to its watts."""
     machines = fleet.machines_in(samples)
     common = samples.y.copy()
@@ -85,7 +183,7 @@ def _rescaled(fleet: Fleet, samples: Samples, request: Request) -> list[Model | 
     return [calibrate(own) if own.any() else None for own in machines]
 
 
-def one_model(request: Request) -> Finding:
+def one_model(request: StudyRequest) -> Answer:
     fleet = load_fleet(request)
     samples, folds = fleet.samples, split(fleet.samples, request)
     machines = fleet.machines_in(samples)
@@ -111,7 +209,7 @@ def one_model(request: Request) -> Finding:
         return found
 
     alone, together, scaled = (_mean([row[column] for row in rows]) for column in _POOLED)
-    return Finding(
+    return Answer(
         f"The mean MAPE is {together} with one model for all machines, {scaled} if each has its own gain and "
         f"offset on a shared model, and {alone} with a model each.",
         rows,

@@ -4,23 +4,50 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from tqdm import tqdm
 
+from collector.arrays import Flags, Floats, Indices, Integers
+from collector.dataset.schema import FREQUENCY, Run
 from collector.errors import InputError
 from collector.modeling.groups import Group
 from collector.modeling.loading import listed
 from collector.modeling.metrics import errors, headline_rows
 from collector.modeling.model import Model
-from collector.modeling.predictors import Floats
-from collector.modeling.samples import Rows, Samples
-from collector.modeling.splits import Flags, make_folds
-from collector.modeling.studies.request import Request
+from collector.modeling.samples import Samples, Selection
+from collector.modeling.splits import make_folds
+from collector.modeling.studies.request import StudyRequest
 from collector.modeling.studies.result import Row
 from collector.modeling.training import fit
 
+UNKNOWN_MHZ = 0
+
+_MOST_LEVELS = 40
+_LEAST_STEP_MHZ = 10
+_ROUNDING_MHZ = 100
+
 ALL = slice(None)
 SCORES = ("rows", "mape_percent", "rmse_w", "bias_w")
+
+
+def settings_of(run: Run) -> tuple[object, ...]:
+    """All that was varied, but for the workload and the frequency."""
+    return run.input, run.threads, *sorted(item for item in run.sweep.items() if item[0] != FREQUENCY)
+
+
+def run_pieces(samples: Samples) -> tuple[list[tuple[int, int]], Indices]:
+    """Each workload of each run, as (group, run), and which of them each row is in."""
+    pieces, piece = np.unique(samples.group * np.int64(len(samples.runs)) + samples.run, return_inverse=True)
+    return [divmod(each, len(samples.runs)) for each in pieces.tolist()], piece
+
+
+def frequency_levels(samples: Samples) -> Integers:
+    """Each row's set frequency in MHz. A measured one that wanders is rounded."""
+    fixed = np.array([run.frequency_mhz for run in samples.runs], float)[samples.run]
+    measured = np.nan_to_num(samples.frequency_mhz.astype(float), nan=UNKNOWN_MHZ).round()
+    levels, counts = np.unique(measured[np.isnan(fixed)], return_counts=True)
+    if len(levels) > _MOST_LEVELS or (np.diff(levels) < _LEAST_STEP_MHZ).any() or (counts == 1).any():
+        measured = (measured / _ROUNDING_MHZ).round() * _ROUNDING_MHZ
+    return np.where(np.isnan(fixed), measured, fixed).round().astype(np.int64)
 
 
 class Fold(NamedTuple):
@@ -28,7 +55,7 @@ class Fold(NamedTuple):
     held: Flags  # which rows of the whole to test on
 
 
-def split(samples: Samples, request: Request) -> list[Fold]:
+def split(samples: Samples, request: StudyRequest) -> list[Fold]:
     if len(samples.present_groups) > 1:
         masks = list(make_folds(samples, request.folds, request.seed))
         # Where workloads cannot be parted, `make_folds` cuts them by time.
@@ -41,7 +68,7 @@ def split(samples: Samples, request: Request) -> list[Fold]:
     )
 
 
-def _note_untested(samples: Samples, tested: Flags, request: Request) -> None:
+def _note_untested(samples: Samples, tested: Flags, request: StudyRequest) -> None:
     if names := [samples.groups[number].name for number in np.unique(samples.group[~tested])]:
         request.notes.append(
             f"Trained on but never tested, as microbenchmarks, idle runs or mixes: {listed(names)}."
@@ -61,16 +88,16 @@ def apart_from(samples: Samples, programs: set[str]) -> Flags:
     return np.array([not group.programs & programs for group in samples.groups])[samples.group]
 
 
-def train(samples: Samples, request: Request) -> Model:
+def train(samples: Samples, request: StudyRequest) -> Model:
     return fit(samples, request.family, seed=request.seed)
 
 
-def train_if_possible(samples: Samples, request: Request) -> Model | None:
+def train_if_possible(samples: Samples, request: StudyRequest) -> Model | None:
     """A small part of the data, such as one run's totals, may have nothing to learn from."""
     return train(samples, request) if len(samples) > 1 and np.ptp(samples.x, axis=0).any() else None
 
 
-def estimate(model: Model | None, samples: Samples, rows: Rows = ALL) -> Floats:
+def estimate(model: Model | None, samples: Samples, rows: Selection = ALL) -> Floats:
     x = samples.x[rows]
     if model is None:
         return np.full(len(x), np.nan)
@@ -81,14 +108,14 @@ def blank(samples: Samples) -> Floats:
     return np.full(len(samples), np.nan)
 
 
-def cross_estimates(samples: Samples, request: Request) -> Floats:
+def cross_estimates(samples: Samples, request: StudyRequest) -> Floats:
     estimated = blank(samples)
     for training, held in progress(split(samples, request)):
         estimated[held] = estimate(train(training, request), samples, held)
     return estimated
 
 
-def scores(samples: Samples, estimated: Floats, among: Rows = ALL) -> Row:
+def scores(samples: Samples, estimated: Floats, among: Selection = ALL) -> Row:
     """Errors over the active rows that have an estimate."""
     rows = np.isfinite(estimated[among]) & (samples.active[among] | ~samples.active.any())
     if not rows.any():
@@ -97,7 +124,7 @@ def scores(samples: Samples, estimated: Floats, among: Rows = ALL) -> Row:
     return {name: getattr(found, name) for name in SCORES}
 
 
-def mape(samples: Samples, estimated: Floats, among: Rows = ALL) -> float | None:
+def mape(samples: Samples, estimated: Floats, among: Selection = ALL) -> float | None:
     found: float | None = scores(samples, estimated, among)["mape_percent"]
     return found
 
@@ -106,7 +133,7 @@ def percent(value: float | None) -> str:
     return "unknown" if value is None else f"{value:,.{2 if value < 10 else 1}f} %"
 
 
-def scored_workloads(samples: Samples, estimated: Floats) -> dict[str, NDArray[np.intp]]:
+def scored_workloads(samples: Samples, estimated: Floats) -> dict[str, Indices]:
     rows = np.flatnonzero(headline_rows(samples, estimated))
     rows = rows[samples.group[rows].argsort(kind="stable")]
     numbers, firsts = np.unique(samples.group[rows], return_index=True)

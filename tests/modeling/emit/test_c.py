@@ -6,9 +6,9 @@ import pytest
 from collector.dataset.schema import Feature
 from collector.modeling import predictors, train
 from collector.modeling.emit import emit, estimate_cost
-from collector.modeling.emit.accuracy import unseen_rows
 from collector.modeling.emit.cortex_m0 import _cycles
 from collector.modeling.emit.counts import fields, random_counts
+from collector.modeling.emit.emitting import unseen_rows
 from collector.modeling.emit.quantiser import WATT, quantise
 from tests.modeling.emit.made import MODELS, Compiled, features_of, model_of, needs, rate, wild_counts
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from collector.modeling import train
-from collector.modeling.emit import emit, estimate_cost, fpga
+from collector.modeling.emit import emit, estimate_cost, verilog
 from collector.modeling.emit.counts import random_counts
 from collector.modeling.emit.source import comment, identifiers
 from tests.modeling.emit.made import MODELS, Compiled, features_of, model_of, needs, random_network, rate
@@ -42,7 +42,7 @@ def test_names_stay_inert(tmp_path):
         Compiled(tmp_path)("float", counts), model.predict(features_of(model, counts)), 1e-5
     )
     design, _ = emit(model, "verilog", tmp_path).files
-    assert fpga.simulate(tmp_path, "power_model").rows == 200
+    assert verilog.simulate(tmp_path, "power_model").rows == 200
     assert "synthesis translate_off" not in design.read_text()
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from collector.errors import WattrigError
-from collector.modeling.emit import emit, estimate_cost, fpga, verilog
+from collector.modeling.emit import emit, estimate_cost, verilog
 from collector.modeling.emit.counts import random_counts
 from collector.modeling.emit.operations import Affine, Tanh
 from collector.modeling.emit.quantiser import WATT
@@ -13,8 +13,8 @@ needs_icarus = needs("iverilog", "vvp")
 @needs_icarus
 def test_the_papers_network_is_bit_exact(network, sample, tmp_path):
     emit(network, "verilog", tmp_path, dataset=sample)
-    run, estimate = fpga.simulate(tmp_path, "power_model"), estimate_cost(network)
-    assert run == fpga.Simulation(rows=200, latency_cycles=10, cycles_per_estimate=4)
+    run, estimate = verilog.simulate(tmp_path, "power_model"), estimate_cost(network)
+    assert run == verilog.BenchResult(rows=200, latency_cycles=10, cycles_per_estimate=4)
     assert (estimate.accelerator_latency_cycles, estimate.accelerator_cycles) == (10, 4)
 
 
@@ -23,14 +23,14 @@ def test_the_papers_network_is_bit_exact(network, sample, tmp_path):
 def test_signed_and_saturated_inputs_are_bit_exact(kind, tmp_path):
     model = MODELS[kind]
     emit(model, "verilog", tmp_path)
-    assert fpga.simulate(tmp_path, "power_model").rows == 200
+    assert verilog.simulate(tmp_path, "power_model").rows == 200
     quantised, counts = verilog.quantise_network(model), random_counts(model, 100)
     assert quantised.power(counts) / WATT == pytest.approx(
         model.predict(features_of(model, counts)), abs=0.05
     )
     inputs = quantised.feature_values(wild_counts(model, 300))
     (tmp_path / "power_model_tb.v").write_text(verilog.bench(quantised, "power_model", inputs))
-    assert fpga.simulate(tmp_path, "power_model").rows == 300
+    assert verilog.simulate(tmp_path, "power_model").rows == 300
 
 
 @needs_icarus
@@ -38,7 +38,7 @@ def test_the_bench_catches_one_wrong_table_entry(tmp_path):
     design, _ = emit(MODELS["network"], "verilog", tmp_path).files
     design.write_text(design.read_text().replace("rise = 40;", "rise = 41;"))
     with pytest.raises(WattrigError, match="fails its test bench"):
-        fpga.simulate(tmp_path, "power_model")
+        verilog.simulate(tmp_path, "power_model")
 
 
 def test_weights_and_activations_have_eight_bits(network):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from collector.modeling.network import dense_macs
-from collector.modeling.search import evolution, space
+from collector.modeling.search import archive, evolution
 from collector.modeling.search.archive import Archive
 from collector.modeling.search.evolution import Evolution, change_depth, cross, mutate
 
@@ -41,7 +41,7 @@ def random():
 
 
 def test_the_grid_is_the_papers():
-    grid = space.grid()
+    grid = archive.grid()
     assert Counter(map(len, set(grid))) == {2: 900, 3: 1000, 5: 3125}
     assert {(14, 29), (25, 28, 25), (22, 8, 22, 15, 15)} < set(grid)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from collector.modeling import Model, evaluate
-from collector.modeling.search import Search, search, space
+from collector.modeling.search import Search, archive, driver, search
 from tests.campaign.slurm_cluster import start_cluster
 from tests.execution.processes import wait_until
 from tests.modeling import machine
@@ -114,8 +114,8 @@ def test_a_moved_search_still_finds_its_models(finished, tmp_path):
 
 
 def test_the_grid_gives_the_best_of_each_depth(wattrig, lawful, tmp_path, monkeypatch):
-    grid = space.grid()[::420]
-    monkeypatch.setattr(space, "grid", lambda: grid)
+    grid = archive.grid()[::420]
+    monkeypatch.setattr(driver, "grid", lambda: grid)
     options = ("--method=grid", "--holdout=none", "-j1")
     assert "best of 5 layers" in wattrig("search", lawful.path, "-o", tmp_path, *options).out
     found = Search.load(tmp_path)

@@ -1,0 +1,1 @@
+"""First, cells: from bytes to columns of numbers, dates and text."""

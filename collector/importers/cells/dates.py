@@ -1,0 +1,217 @@
+"""Cells that say when: dates in any usual spelling, times of day, and numbers of some unit."""
+
+import re
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from collector.arrays import Array
+from collector.errors import InputError
+from collector.importers.cells.numbers import is_numeric
+from collector.importers.cells.units import parse_unit
+from collector.units import SECOND_NS
+
+DATE_UNITS = ("dmy", "mdy", "excel")
+NO_TIME = np.iinfo(np.int64).min
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+_DAY_NS = 86_400 * SECOND_NS
+_QUARTER_HOUR_NS = 900 * SECOND_NS
+_UNIX_SECONDS = (9e8, 4e9)  # 1998 to 2096
+_EXCEL_DAYS_TO_1970 = 25_569
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MOMENT = (
+    r"(?i)^(?P<before>.*?)(?P<h>\d\d?):(?P<m>\d\d)(?::(?P<s>\d\d)(?:[.,:](?P<ns>\d{1,9})\d*)?)?\s*(?P<half>[ap]m\b)?"
+    r"\s*(?P<utc>z\b|utc|gmt)?(?:(?P<sign>[-+])(?P<zone_h>\d\d?):?(?P<zone_m>\d\d)?)?(?P<after>.*)$"
+)
+
+
+@dataclass(frozen=True)
+class Stamps:
+    ns: Array  # NO_TIME where a cell is empty or unreadable
+    dated: bool  # counted from 1970 in UTC, and not from some start of their own
+    doubt: str | None = None  # why the date is unknown although the cells give one
+
+
+def to_datetime(ns: int) -> datetime:
+    return EPOCH + timedelta(microseconds=ns // 1000)
+
+
+def to_ns(moment: datetime) -> int:
+    return (moment - EPOCH) // timedelta(microseconds=1) * 1000
+
+
+def parse_moment(text: str, timezone: str | None) -> int:
+    """One date, or a Unix time, in nanoseconds."""
+    cell: str | float = text
+    if re.fullmatch(r"[0-8]?\d{1,18}(\.\d*)?", text):  # within 64 bits
+        cell = float(text) if "." in text else int(text)
+    stamps = parse_stamps(pa.array([cell]), "start", None, timezone)
+    if not stamps.dated:
+        raise InputError(f"{text!r} is not a date and time. Write it like 2025-03-01T14:30:00+01:00.")
+    return int(stamps.ns[0])
+
+
+def unix_unit(cells: pa.Array) -> str | None:
+    """The unit in which these numbers would be recent Unix times."""
+    middle = pc.approximate_median(cells).as_py() or 0
+    lowest = pc.min(cells.filter(pc.greater(cells, 0))).as_py() or 0
+    for power, unit in enumerate(("s", "ms", "us", "ns")):
+        if _UNIX_SECONDS[0] < middle / 1000**power < _UNIX_SECONDS[1] and lowest > 0.8 * middle:
+            return unit
+    return None
+
+
+def parse_stamps(cells: pa.Array, name: str, unit: str | None, timezone: str | None) -> Stamps:
+    """`unit` is a unit of time or one of `DATE_UNITS`. Numbers without one are Unix times, or seconds."""
+    if pa.types.is_timestamp(cells.type):
+        return _from_timestamps(cells, timezone)
+    if not is_numeric(cells):
+        return _from_text(cells, name, unit, timezone)
+    if unit == "excel":
+        milliseconds = pc.round(pc.multiply(pc.subtract(cells, _EXCEL_DAYS_TO_1970), 86_400e3))
+        return _from_timestamps(milliseconds.cast(pa.int64()).cast(pa.timestamp("ms")), timezone)
+    if unit is None and re.fullmatch(r"20\d\d[01]\d[0-3]\d[0-2]\d{5}", str(pc.min(cells))):
+        return _from_text(cells.cast(pa.string()), name, unit, timezone)
+    unix = unix_unit(cells)
+    known = parse_unit(unit or unix or "s")
+    if known is None:
+        raise InputError(
+            f"Column {name!r} holds numbers, so {unit!r} cannot be its unit. Use s, ms, us or ns."
+        )
+    return Stamps(_scaled(cells, name, known.scale), dated=known.symbol == unix)
+
+
+def _scaled(cells: pa.Array, name: str, scale: float) -> Array:
+    values = pc.fill_null(cells, 0).to_numpy()
+    missing = cells.is_null().to_numpy(zero_copy_only=False) | ~np.isfinite(values)
+    values = np.where(missing, 0, values)
+    largest = float(np.abs(values).max()) * scale
+    if largest >= 2.0**62:
+        raise InputError(f"Column {name!r} reaches beyond the year 2100. Give its unit, as in '{name}:ns'.")
+    if values.dtype.kind == "i":
+        ns = values * round(scale) if scale >= 1 else (values + round(0.5 / scale)) // round(1 / scale)
+    else:
+        grain = 1000 if largest > 2.0**53 else 1  # a float holds today's date to the microsecond only
+        ns = np.rint(values * (scale / grain)).astype(np.int64) * grain
+    return np.where(missing, NO_TIME, ns)
+
+
+def _from_timestamps(cells: pa.Array, timezone: str | None) -> Stamps:
+    ns = pc.fill_null(cells.cast(pa.timestamp("ns", cells.type.tz)).cast(pa.int64()), NO_TIME).to_numpy()
+    if cells.type.tz:
+        return Stamps(ns, dated=True)
+    try:
+        zone = UTC if timezone == "UTC" else ZoneInfo(timezone) if timezone else None
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise InputError(f"Unknown time zone {timezone!r}. Use a name like UTC or Europe/Madrid.") from None
+    known = ns != NO_TIME
+    quarters, which = np.unique(ns[known] // _QUARTER_HOUR_NS * _QUARTER_HOUR_NS, return_inverse=True)
+    in_utc = [to_ns(to_datetime(int(it)).replace(tzinfo=zone).astimezone(UTC)) for it in quarters]
+    ns = ns.copy()
+    ns[known] += (np.array(in_utc, np.int64) - quarters)[which]
+    return Stamps(ns, dated=True)
+
+
+def is_time_of_day(cells: pa.Array) -> bool:
+    match = pa.types.is_string(cells.type) and re.match(_MOMENT, _example(cells))
+    return bool(match and not match["before"] and not re.search(r"\d", match["after"]))
+
+
+def _example(cells: pa.Array) -> str:
+    return next((cell for cell in cells.drop_null()[:1000].to_pylist() if re.search(r"\d", cell)), "")
+
+
+def _from_text(cells: pa.Array, name: str, unit: str | None, timezone: str | None) -> Stamps:
+    for zone in (None, "UTC"):
+        try:
+            cells[:10].cast(pa.timestamp("ns", zone))  # a cast that fails on every cell is slow
+            return _from_timestamps(cells.cast(pa.timestamp("ns", zone)), timezone)
+        except pa.ArrowInvalid:
+            continue
+    spaced = pc.replace_substring_regex(
+        cells, r"^(\d{4})(\d\d)(\d\d)[T_ -]?(\d\d)(\d\d)(\d\d)", r"\1-\2-\3 \4:\5:\6"
+    )
+    # Spreadsheets leave out the time at midnight.
+    parts = pc.extract_regex(pc.replace_substring_regex(spaced, "^([^:]*)$", r"\1 0:00"), _MOMENT)
+    since_midnight = _since_midnight(parts)
+    if is_time_of_day(cells):
+        known = pc.fill_null(pc.match_substring(cells, ":"), False).to_numpy(zero_copy_only=False)
+        ns = since_midnight[known]
+        ns[1:] += np.cumsum(np.diff(ns) < -_DAY_NS // 2) * _DAY_NS
+        since_midnight[known] = ns
+        return Stamps(np.where(known, since_midnight, NO_TIME), dated=False)
+
+    dates = pc.binary_join_element_wise(parts.field("before"), parts.field("after"), " ").dictionary_encode()
+    zones = pc.binary_join_element_wise(parts.field("utc"), parts.field("sign"), "")
+    kind = pa.timestamp("ns", "UTC" if pc.any(pc.not_equal(zones, "")).as_py() else None)
+    readings = []
+    for order in [unit] if unit in DATE_UNITS else ["dmy", "mdy"]:
+        days = pa.array([_day(text, order) for text in dates.dictionary.to_pylist()], pa.int64())
+        moments = pc.add(pc.multiply(days.take(dates.indices), _DAY_NS), pa.array(since_midnight))
+        readings.append(_from_timestamps(moments.cast(kind), timezone).ns)
+    return _only_reading(readings, name, _example(cells))
+
+
+def _since_midnight(parts: pa.Array) -> Array:
+    """Nanoseconds, in UTC if the cell states its offset."""
+
+    def number(key: str) -> Array:
+        values: Array = pc.utf8_lpad(parts.field(key), 1, "0").cast(pa.int64()).to_numpy()
+        return values
+
+    def says(key: str, text: str) -> Array:
+        flags: Array = pc.equal(pc.utf8_lower(parts.field(key)), text).to_numpy(zero_copy_only=False)
+        return flags
+
+    hours = np.where(says("half", ""), number("h"), number("h") % 12 + 12 * says("half", "pm"))
+    offset = (60 * number("zone_h") + number("zone_m")) * np.where(says("sign", "-"), -1, 1)
+    fraction = pc.utf8_rpad(parts.field("ns"), 9, "0").cast(pa.int64()).to_numpy()
+    ns: Array = ((60 * hours + number("m") - offset) * 60 + number("s")) * SECOND_NS + fraction
+    return ns
+
+
+def _day(text: str, order: str | None) -> int | None:
+    """Days since 1970. `order` matters only where the spelling leaves a choice."""
+    numbers = re.findall(r"\d{1,9}", text)
+    stems = (word[:3] for word in re.findall("[a-z]+", text.lower()))
+    named = [_MONTHS.index(stem) + 1 for stem in stems if stem in _MONTHS]
+    if len(numbers) + len(named) != 3 or len(named) > 1:
+        return None
+    if len(numbers[0]) == 4:
+        year, month, day = int(numbers[0]), named[0] if named else int(numbers[1]), int(numbers[-1])
+    elif named:
+        day, month, year = int(numbers[0]), named[0], int(numbers[1])
+    else:
+        first, second, year = map(int, numbers)
+        day, month = (first, second) if order == "dmy" else (second, first)
+    try:
+        days = (date(year + 2000 * (year < 100), month, day) - EPOCH.date()).days
+    except ValueError:
+        return None
+    return days if 0 <= days < _UNIX_SECONDS[1] / 86_400 else None
+
+
+def _only_reading(readings: list[Array], name: str, example: str) -> Stamps:
+    """Of the dates read with the day first and with the month first, the ones that can be meant."""
+    counts = [int((reading != NO_TIME).sum()) for reading in readings]
+    if not any(counts):
+        raise InputError(
+            f"Column {name!r} holds {example!r:.40}, which is not a date. Write it like 2025-03-01 14:30:00."
+        )
+    first, *others = (it for it, count in zip(readings, counts, strict=True) if count == max(counts))
+    is_dotted = re.match(r"\d+\.\d+\.", example)  # which only countries that put the day first write
+    if not others or is_dotted or np.array_equal(first, others[0]):
+        return Stamps(first, dated=True)
+    doubt = (
+        f"In column {name!r}, {example!r} could have the day or the month first. "
+        f"Name the column as '{name}:dmy' or '{name}:mdy'."
+    )
+    known = first != NO_TIME
+    if np.ptp((first - others[0])[known]):
+        raise InputError(doubt)
+    return Stamps(np.where(known, first - first[known].min(), NO_TIME), dated=False, doubt=doubt)

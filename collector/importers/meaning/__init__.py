@@ -1,0 +1,1 @@
+"""Second, meaning: what each column measures, and in what unit."""

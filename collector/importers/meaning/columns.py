@@ -1,0 +1,156 @@
+"""How the remaining columns of a table are stored, and which of them a model may use."""
+
+import re
+from fnmatch import fnmatchcase
+
+from collector.arrays import Array
+from collector.dataset.schema import Column
+from collector.errors import InputError, unknown
+from collector.importers.cells.delimited import is_unnamed
+from collector.importers.cells.units import Quantity
+from collector.importers.ledger import Ledger, listed
+from collector.importers.meaning import quantities
+from collector.importers.meaning.header import Header
+from collector.importers.meaning.roles import Roles
+from collector.importers.options import Counts, ImportOptions
+
+GIVEAWAY = "would give the power away"
+NOT_ACTIVITY = "are identifiers, times or temperatures"
+
+_GIVEAWAYS = ("power", "energy", "current")
+_STEPS_TO_TELL_TOTALS = 12
+_STEPS_TO_OVERRULE_DELTAS = 100
+_ABOUT_THE_ROW = re.compile(
+    r"stamp|date|duration|length|\b(epoch|uptime|start|end|ts|delta)\b|^(time|elapsed|t|seconds)( \w\w?)?$"
+)
+
+
+def _unfit_reason(name: str, quantity: Quantity | None) -> str | None:
+    """Why a column should not be a model input unless the user insists."""
+    if quantity in _GIVEAWAYS or quantities.is_rapl_domain(name):
+        return GIVEAWAY
+    is_clock = quantity == "time" and _ABOUT_THE_ROW.search(quantities.words(name))
+    return NOT_ACTIVITY if quantity == "temperature" or is_clock or quantities.is_identifier(name) else None
+
+
+def _matching(names: list[str], pattern: str) -> tuple[list[str], bool]:
+    """The names that a pattern picks, in its own letter case if any, and whether it spells them out."""
+    for fold in (str, str.casefold):
+        if same := [name for name in names if fold(name) == fold(pattern)]:
+            return same, True
+        if globbed := [name for name in names if fnmatchcase(fold(name), fold(pattern))]:
+            return globbed, False
+    return [], False
+
+
+def choose_features(reasons: dict[str, str | None], patterns: list[str], ledger: Ledger) -> set[str]:
+    """Of columns and why each is unfit, those that a model may use. A glob does not outweigh a reason."""
+    names = list(reasons)
+    parts = [part.strip() for it in patterns for part in ([it] if _matching(names, it)[0] else it.split(","))]
+    matches = {part: _matching(names, part) for part in parts or ["*"] if part}
+    unmatched = [part for part in parts if part and not matches[part][0]]
+    if unmatched and not any(found for found, _ in matches.values()):
+        raise unknown("counter", unmatched[0], names)
+    for part in unmatched:
+        ledger.note(f"No counter matches {part!r}.")
+    asked = {name for found, is_exact in matches.values() if is_exact for name in found}
+    offered = {name for found, _ in matches.values() for name in found} - asked
+    for reason in dict.fromkeys(reasons.values()):
+        if reason and (refused := [name for name in names if name in offered and reasons[name] == reason]):
+            ledger.note(f"Kept, but not as model inputs, since they {reason}: {listed(refused)}.")
+    return asked | {name for name in offered if not reasons[name]}
+
+
+def _numeric_columns(header: Header, roles: Roles, asked: list[str], ledger: Ledger) -> list[str]:
+    others = [name for name in header.names if name not in roles.names]
+    text = [name for name in others if name not in header.numeric]
+    if named := [name for name in text if name in asked]:
+        example = header.rows[named[0]].drop_null()[0].as_py()
+        raise InputError(f"The counter {named[0]!r} holds text such as {example!r:.40}, and must be numbers.")
+    empty = [name for name in others if header.rows[name].null_count == header.rows.num_rows]
+    if unstored := [name for name in others if name in text or (name in empty and not is_unnamed(name))]:
+        ledger.note(f"Columns that are text or empty are not stored: {listed(unstored)}.")
+    return [name for name in others if name not in text and name not in empty]
+
+
+def describe_columns(
+    header: Header, roles: Roles, mapping: ImportOptions, ledger: Ledger
+) -> tuple[dict[str, Column], Counts]:
+    names = _numeric_columns(header, roles, mapping.counters, ledger)
+    reasons = {name: _unfit_reason(name, header.quantity(name)) for name in names}
+    features = choose_features(reasons, mapping.counters, ledger)
+    counted = [
+        name
+        for name in names
+        if not reasons[name] and header.quantity(name) in (None, "time") and not quantities.is_gauge(name)
+    ]
+    counts = mapping.counts or _likely_counts(header, roles, [it for it in counted if it in features], ledger)
+    if counts == "totals":
+        counted = _running_totals(header, roles, counted, ledger)
+    columns = {}
+    for name in names:
+        known = header.units[name]
+        unit = known.symbol if known else header.stated.get(name, "")
+        if name not in counted:
+            column = Column(kind="gauge", unit=unit)
+        elif counts == "rates" or quantities.is_rate(f"{name} {unit}"):
+            column = Column(kind="rate", unit=f"{known.symbol if known else 'count'}/s")
+        else:
+            column = Column(unit=known.symbol if known else "count")
+        column.feature = name in features
+        columns[name] = column
+    return columns, counts
+
+
+def _running_totals(header: Header, roles: Roles, names: list[str], ledger: Ledger) -> list[str]:
+    totals = [name for name in names if _never_falls(header, roles, name)]
+    if names and not totals:
+        raise InputError(
+            "The counters go down as well as up, so they are not totals. Use --counts deltas or rates."
+        )
+    if falling := [name for name in names if name not in totals]:
+        ledger.note(f"Stored as they are, since they fall too often to be totals: {listed(falling)}.")
+    return totals
+
+
+def _steps(header: Header, roles: Roles, name: str) -> Array:
+    return header.steps(name, roles.host, roles.workload, roles.core)
+
+
+def _never_falls(header: Header, roles: Roles, name: str) -> bool:
+    """Or seldom enough for the falls to be wraps and resets. A log with its newest row first never rises."""
+    steps = _steps(header, roles, name)
+    rises, falls = sorted([(steps > 0).sum(), (steps < 0).sum()], reverse=True)
+    return bool(falls <= max(1, rises / 3))
+
+
+def _looks_cumulative(
+    header: Header, roles: Roles, name: str, least_steps: int = _STEPS_TO_TELL_TOTALS
+) -> bool:
+    steps = _steps(header, roles, name)
+    rises = (steps > 0).sum()
+    return bool(rises >= max(least_steps, len(steps) / 2) and (steps < 0).sum() <= rises / 50)
+
+
+def energy_is_cumulative(header: Header, roles: Roles, stated: Counts | None) -> bool:
+    """Loggers often give the energy counter as it reads, whatever they do with events."""
+    if not roles.power or roles.power.unit.quantity != "energy":
+        return False
+    if stated == "totals":
+        return _never_falls(header, roles, roles.power.name)
+    least_steps = _STEPS_TO_OVERRULE_DELTAS if stated == "deltas" else _STEPS_TO_TELL_TOTALS
+    return _looks_cumulative(header, roles, roles.power.name, least_steps)
+
+
+def _likely_counts(header: Header, roles: Roles, names: list[str], ledger: Ledger) -> Counts:
+    if not roles.time:
+        return "deltas" if roles.duration else "rates"
+    rising = [name for name in names[:20] if _looks_cumulative(header, roles, name)]
+    if 2 * len(rising) > len(names[:20]):
+        raise InputError(
+            f"The counters ({listed(rising, 3)}) only ever rise. "
+            "Add --counts totals if they are running totals, or else --counts deltas or rates."
+        )
+    if names:
+        ledger.note("Counters were read as counts per row. If they are per second, use --counts rates.")
+    return "deltas"

@@ -1,0 +1,177 @@
+"""A simulation's epochs in memory, and the one way they reach a dataset."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Self, cast
+
+import numpy as np
+
+from collector.arrays import Array, Doubles, Integers
+from collector.dataset import Column, Dataset, Run, Sensor, Stream
+from collector.dataset.schema import FREQUENCY, VOLTAGE, Part
+from collector.errors import InputError
+from collector.sim.config import TECHNOLOGY_NM, Config
+from collector.sim.statistics import BY_COLUMN, CLOCK, ENERGY, INSTRUCTIONS, STATISTICS
+
+if TYPE_CHECKING:
+    from collector.dataset.writer import RunWriter
+
+Power = dict[tuple[str, str], Doubles]  # (domain, part) -> watts by epoch and index
+
+NS_FS = 10**6
+TEMPERATURE = "temperature_c"
+CORES_STREAM, MCPAT_STREAM, SENSOR = "cores", "mcpat-inputs", "mcpat"
+
+_GAUGES = {
+    FREQUENCY: Column(kind="gauge", unit="MHz"),
+    VOLTAGE: Column(kind="gauge", unit="V"),
+    # An effect of power, which a model must not lean on unasked.
+    TEMPERATURE: Column(kind="gauge", unit="°C", event="the core's hottest unit", feature=False),
+}
+_ROWS_PER_APPEND = 1 << 16
+
+
+class BadResult(InputError):
+    """A simulation's output cannot be trusted. The text is the cause to store with the failed run."""
+
+
+@dataclass
+class Epochs:
+    """Arrays have a row per epoch and a column per core."""
+
+    start_fs: Integers
+    end_fs: Integers
+    counts: dict[str, Array] = field(default_factory=dict)
+    origins: dict[str, str] = field(default_factory=dict)  # column -> what the simulator calls it
+    gauges: dict[str, Doubles] = field(default_factory=dict)
+    power: Power = field(default_factory=dict)
+    leakage: str = "ungated"
+    epoch_ns: int | None = None  # the length asked for, which an epoch overruns while all cores sleep
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def from_totals(cls, totals: Mapping[str, Integers]) -> Self:
+        """From the running totals of statistics at each epoch boundary."""
+        clock = totals[CLOCK][:, 0]
+        trace = cls(clock[:-1], clock[1:])
+        if (trace.end_fs - trace.start_fs < NS_FS).any():
+            raise BadResult("Simulated time stands still or runs backwards between two snapshots.")
+        for statistic in STATISTICS:
+            if name := statistic.name_in(totals):
+                trace.counts[statistic.column] = np.diff(totals[name], axis=0)
+                trace.origins[statistic.column] = name
+        for (domain, part), names in ENERGY.items():
+            if all(name in totals for name in names):
+                femtojoules = np.sum([np.diff(totals[name], axis=0) for name in names], axis=0)
+                indexes = slice(None if domain == "core" else 1)
+                trace.power[domain, part] = femtojoules[:, indexes] / trace.length_fs
+        return trace
+
+    def __len__(self) -> int:
+        return len(self.start_fs)
+
+    def __getitem__(self, epochs: slice | list[int]) -> Self:
+        return replace(
+            self,
+            start_fs=self.start_fs[epochs],
+            end_fs=self.end_fs[epochs],
+            counts={name: values[epochs] for name, values in self.counts.items()},
+            gauges={name: values[epochs] for name, values in self.gauges.items()},
+            power={name: values[epochs] for name, values in self.power.items()},
+        )
+
+    def merged(self, spans: list[range]) -> Self:
+        """Each span of epochs as one, at the operating point that it ends in."""
+        last = self[[span[-1] for span in spans]]
+        counts = {
+            name: np.array([values[span].sum(axis=0) for span in spans])
+            for name, values in self.counts.items()
+        }
+        return replace(last, start_fs=self.start_fs[[span[0] for span in spans]], counts=counts, power={})
+
+    @property
+    def length_fs(self) -> Integers:
+        """As a column, to divide the other arrays by."""
+        return (self.end_fs - self.start_fs)[:, None]
+
+    @property
+    def period_ns(self) -> int:
+        return self.epoch_ns or round(float(np.median(self.length_fs)) / NS_FS)
+
+
+def describe_machine(run: Run, config: Config) -> None:
+    run.source, run.activity = config.flavour, INSTRUCTIONS
+    core = config.get("perf_model/core/core_model", "sniper")
+    run.machine = run.machine or f"{core}-{config.cores}core-{config.get(TECHNOLOGY_NM, '45')}nm"
+
+
+def write_trace(writer: "RunWriter", trace: Epochs) -> None:
+    writer.run.notes += trace.notes
+    hidden = [name for name in trace.counts if name in BY_COLUMN and not BY_COLUMN[name].in_tables]
+    shown = [*trace.gauges, *(name for name in trace.counts if name not in hidden)]
+    _write_counters(writer, trace, CORES_STREAM, shown)
+    _write_counters(writer, trace, MCPAT_STREAM, hidden)
+
+    within = {"core": "package", "l3": "package"}
+    sensor = Sensor(
+        period_ns=trace.period_ns, primary=True, within=within, leakage=trace.leakage, source="McPAT"
+    )
+    file = writer.power(SENSOR, sensor)
+    for piece in _pieces(trace):
+        for (domain, part), watts in piece.power.items():
+            joules = (watts * piece.length_fs / 1e15).T.ravel()
+            file.append(energy_j=joules, domain=domain, part=cast(Part, part), **_keys(piece, watts.shape[1]))
+
+
+def _write_counters(writer: "RunWriter", trace: Epochs, stream: str, names: list[str]) -> None:
+    if not names:
+        return
+    columns = {
+        name: _GAUGES.get(name) or Column(unit=name.rpartition("_")[2], event=trace.origins[name])
+        for name in names
+    }
+    file = writer.counters(
+        stream, Stream(columns=columns, period_ns=trace.period_ns, in_tables=stream == CORES_STREAM)
+    )
+    for piece in _pieces(trace):
+        arrays = piece.gauges | piece.counts
+        cores = arrays[names[0]].shape[1]
+        file.append({name: arrays[name].T.ravel() for name in names}, scope="cpu", **_keys(piece, cores))
+
+
+def _pieces(trace: Epochs) -> list[Epochs]:
+    step = _ROWS_PER_APPEND // max(values.shape[1] for values in (trace.gauges | trace.counts).values())
+    return [trace[first : first + step] for first in range(0, len(trace), step)]
+
+
+def _keys(trace: Epochs, indexes: int) -> dict[str, Any]:
+    return {
+        "start_ns": np.tile(trace.start_fs // NS_FS, indexes),
+        "end_ns": np.tile(trace.end_fs // NS_FS, indexes),
+        "index": np.repeat(np.arange(indexes), len(trace)),
+    }
+
+
+def read_trace(dataset: Dataset, run: Run) -> Epochs:
+    """The counts and gauges that `write_trace` stored."""
+    import pyarrow.parquet as pq
+
+    arrays: dict[str, Array] = {}
+    origins: dict[str, str] = {}
+    for name, stream in run.counters.items():
+        table = pq.read_table(dataset.counters_file(run.run_id, name))
+        cores = len(stream.summary.series["cpu"])
+        order = np.lexsort((table["index"].to_numpy(), table["start_ns"].to_numpy()))
+        for column in ("start_ns", "end_ns", *stream.columns):
+            arrays[column] = table[column].to_numpy()[order].reshape(-1, cores)
+        origins |= {
+            column: kind.event or "" for column, kind in stream.columns.items() if kind.kind == "delta"
+        }
+    return Epochs(
+        arrays["start_ns"][:, 0] * NS_FS,
+        arrays["end_ns"][:, 0] * NS_FS,
+        counts={column: arrays[column] for column in origins},
+        origins=origins,
+        epoch_ns=run.counters[CORES_STREAM].period_ns,
+        gauges={column: arrays[column] for column in _GAUGES if column in arrays},
+    )

@@ -11,15 +11,6 @@ _WITHOUT_NUMPY = {"info", "run", "--help", "-h", "--version"}
 _BLAS_SPIN = "OPENBLAS_THREAD_TIMEOUT"
 
 
-class _WithoutPandas:
-    """No command uses pandas, but pyarrow imports it if it can."""
-
-    @staticmethod
-    def find_spec(name: str, *_: object) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError(name=name)
-
-
 def _load_numpy_at_rest() -> None:
     """OpenBLAS's idle threads spin for a tenth of a second. Users' workloads must not inherit the cure."""
     os.environ[_BLAS_SPIN] = "20"
@@ -29,7 +20,6 @@ def _load_numpy_at_rest() -> None:
 
 
 def main() -> None:
-    sys.meta_path.insert(0, _WithoutPandas)
     # Imports and run metadata make many long-lived objects, which the default would scan again and again.
     gc.set_threshold(200_000, 20, 20)
     repeat_lost_interrupts(signal.SIGINT)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
+from collector.dataset.folders import is_dataset
 from collector.errors import InputError, WattrigError
 from collector.importers.cells.text import NotATrace
 from collector.importers.files import FileImporter, FoundFile, Imported
@@ -107,7 +108,7 @@ def _find(paths: list[Path], excluded: set[Path]) -> list[FoundFile | Path]:
         if not path.is_dir():
             files[path] = False
             continue
-        if (path / "dataset.json").exists():
+        if is_dataset(path):
             raise InputError(f"{path} is a dataset already. `wattrig merge` joins datasets.")
         from collector import sim
 
@@ -129,7 +130,7 @@ def _find(paths: list[Path], excluded: set[Path]) -> list[FoundFile | Path]:
 def _data_files(root: Path, results: set[Path]) -> list[Path]:
     files: list[Path] = []
     for folder, subfolders, names in os.walk(root):
-        if Path(folder).resolve() in results or "dataset.json" in names:
+        if Path(folder).resolve() in results or is_dataset(folder):
             subfolders.clear()
             continue
         subfolders[:] = [name for name in subfolders if not name.startswith((".", "__"))]

@@ -1,12 +1,14 @@
-"""Quantities as people type them: 10s, 100Hz, 2.4GHz, 0-3,8."""
+"""Quantities as people type them: 10s, 100Hz, 2.4GHz, 0-3,8, node[01-40]."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice, product
 
 from collector.errors import InputError
 
 SECOND_NS = 1_000_000_000
 MAX_CPUS = 65_536
+HOST_RANGE = re.compile(r"\[(\d{1,9}(?:-\d{1,9})?(?:, *\d{1,9}(?:-\d{1,9})?)*)\]")
 
 _MAX_DURATION_NS = 10 * 365 * 86_400 * SECOND_NS
 _NANOSECONDS = {"ns": 1, "us": 1e3, "µs": 1e3, "ms": 1e6, "s": 1e9, "min": 60e9, "h": 3600e9, "d": 86_400e9}
@@ -46,11 +48,50 @@ def parse_cpus(text: str) -> list[int]:
     return sorted(cpus)
 
 
+def _numbers_in(ranges: str) -> Iterator[str]:
+    for part in ranges.split(","):
+        first, _, last = part.strip().partition("-")
+        if int(first) > int(last or first):
+            raise InputError(f"The range [{ranges}] runs backwards. Write it like [01-40].")
+        yield from (str(number).zfill(len(first)) for number in range(int(first), int(last or first) + 1))
+
+
+def expand_hosts(text: str, most: int) -> list[str]:
+    """A Slurm-style list: `a,node[01-02]` is a, node01 and node02."""
+    names: list[str] = []
+    for pattern in re.findall(r"(?:\[[^\]]*\]|[^,\s])+", text):
+        parts = HOST_RANGE.split(pattern)  # every other one was in brackets
+        if re.search(r"\[(?![^\]]*:)", "".join(parts[::2])):  # an IPv6 address has brackets too
+            raise InputError(f"{pattern!r:.60} is not a host or a range of hosts. Write it like node[01-40].")
+        choices = [
+            list(islice(_numbers_in(part), most + 1)) if n % 2 else [part] for n, part in enumerate(parts)
+        ]
+        names += map("".join, islice(product(*choices), most + 1))
+        if len(names) > most:
+            raise InputError(f"{text!r:.60} names more than {most:,} hosts, the limit. Take them in batches.")
+    return names
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    shown = ", ".join(names[:most])
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
 def format_duration(nanoseconds: float) -> str:
     unit = max(
         (u for u, scale in _NANOSECONDS.items() if scale <= max(nanoseconds, 1)), key=_NANOSECONDS.__getitem__
     )
     return f"{nanoseconds / _NANOSECONDS[unit]:.4g} {unit}"
+
+
+def format_time_left(nanoseconds: float) -> str:
+    """An estimate, which deserves no more than two digits."""
+    amount, unit = format_duration(max(nanoseconds, SECOND_NS)).split()
+    return f"{round(float(amount), 1 if unit in ('h', 'd') and float(amount) < 10 else 0):g} {unit}"
 
 
 def format_bytes(size: float) -> str:

@@ -8,18 +8,9 @@ import pytest
 
 PACKAGE = Path(__file__).parents[1] / "collector"
 
-FOR_EVERYONE = {
-    "errors",
-    "files",
-    "findings",
-    "units",
-    "arrays",
-    "toml_file",
-    "events",
-    "perf_stat",
-    "execution",
-    "__version__",
-}
+ABOVE_THE_PACKAGES = {"__main__", "demo", "doctor", "importing"}
+FOR_EVERYONE = {path.stem for path in PACKAGE.glob("*.py")} - ABOVE_THE_PACKAGES
+FOR_EVERYONE |= {"events", "perf_stat", "execution", "__version__"}
 MAY_IMPORT = {
     "events": set(),
     "perf_stat": set(),
@@ -61,12 +52,10 @@ def test_a_package_imports_only_what_lies_below_it(package):
 
 
 def test_code_for_other_interpreters_needs_only_the_standard_library():
-    found = list(imports(*(PACKAGE / "agent").rglob("*.py"), PACKAGE / "sim" / "recorder.py"))
+    found = list(
+        imports(*(PACKAGE / "agent").rglob("*.py"), PACKAGE / "domains.py", PACKAGE / "sim/recorder.py")
+    )
     foreign = {name for _, name in found if name.split(".")[0] not in {*sys.stdlib_module_names, "sim"}}
-    assert {name for name in foreign if not name.startswith("collector.agent")} == set()
-
-
-def test_no_command_needs_pandas_which_the_process_hides():
-    assert {path.name for path, name in imports(*PACKAGE.rglob("*.py")) if name.startswith("pandas")} == {
-        "store.py"
-    }
+    assert {
+        name for name in foreign if not name.startswith(("collector.agent", "collector.domains"))
+    } == set()

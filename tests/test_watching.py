@@ -151,7 +151,7 @@ def test_a_frequency_is_stated_or_was_constant_in_training(tmp_path):
     model = line(
         per_cycle, Feature(name="frequency_mhz", unit="MHz", terms={"frequency_mhz": 1}), weights=(1e4, 1e-3)
     )
-    with pytest.raises(InputError, match="--frequency"):
+    with pytest.raises(InputError, match="`frequency_mhz=`"):
         replay(model, journal)
     assert next(replay(model, journal, frequency_mhz=2000)).cores_w[0] == pytest.approx(2 + 0.5 + 2)
     model.ranges[1] = (1000, 1000)

@@ -61,7 +61,7 @@ def _open_named(name: str, attr: Spec, pid: int, cpu: int, leader: int = -1, fla
         raise
     except OSError as error:
         if isinstance(error, PermissionError):
-            remedy = "Use --sudo, or lower kernel.perf_event_paranoid."
+            remedy = "Use `sudo=True`, or lower kernel.perf_event_paranoid."
         elif error.errno == errno.EMFILE:
             remedy = "Raise the limit on open files (`ulimit -Hn`), or record fewer CPUs or events."
         elif error.errno == errno.ENODEV and cpu >= 0:
@@ -91,7 +91,7 @@ def _map_ring(leader: int, wanted_bytes: int) -> perf.Ring:
     except PermissionError:
         raise Refusal(
             "This user has no locked memory left for perf's rings. "
-            "End their other recordings, raise `ulimit -l`, or use --sudo."
+            "End their other recordings, raise `ulimit -l`, or use `sudo=True`."
         ) from None
 
 
@@ -300,7 +300,7 @@ def _cgroup_folder(name: str) -> str:
     roots = [mount[1] for mount in mounts if mount[2] == "cgroup" and "perf_event" in mount[3].split(",")]
     roots += [mount[1] for mount in mounts if mount[2] == "cgroup2"]
     if not roots:
-        raise Refusal("No cgroup file system is mounted. Attach to a process with --pid instead.")
+        raise Refusal("No cgroup file system is mounted. Attach to a process with `pid=` instead.")
     folder = name if name.startswith(roots[0]) else os.path.join(roots[0], name.lstrip("/"))
     if not os.path.isdir(folder):
         raise WrongInput(f"There is no cgroup {name!r} under {roots[0]}. /proc/PID/cgroup names a process's.")

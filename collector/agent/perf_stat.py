@@ -44,7 +44,7 @@ class PerfStat(Source):
         try:
             self._perf = subprocess.Popen(argv, stdin=stdin, stdout=stdout, stderr=stderr, env=env)
         except OSError as error:
-            raise Refusal(f"Cannot start perf: {error.strerror}. Install it, or use --sudo.") from None
+            raise Refusal(f"Cannot start perf: {error.strerror}. Install it, or use `sudo=True`.") from None
         for fd in (stdin, stdout, stderr):
             os.close(fd)
         is_counting = os.read(echo, 1)

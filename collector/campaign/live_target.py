@@ -11,9 +11,10 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from collector.campaign.target import Case, Limits, Target
+from collector.columns import FREQUENCY
 from collector.dataset import Dataset, Run, make_run_id
 from collector.dataset.merging import refile
-from collector.dataset.schema import FREQUENCY, Scalar
+from collector.dataset.schema import Scalar
 from collector.errors import InputError, WattrigError
 from collector.files import cache_directory, write_text
 from collector.live import (
@@ -27,8 +28,8 @@ from collector.live import (
     with_sudo_password,
 )
 from collector.live.sensors import SensorSpec
-from collector.toml_file import TABLE, OneOrMore, about, as_list
 from collector.units import parse_hertz
+from collector.validation import TABLE, OneOrMore, about, as_list
 
 _SURVEYS_AT_ONCE = 32
 _BUSY_HOST_POLL_S = 2

@@ -13,10 +13,11 @@ from collector.campaign.program import Program
 from collector.campaign.spec import Campaign, Sweep, read_campaign
 from collector.campaign.suites import Suites
 from collector.campaign.target import Case, Target
-from collector.dataset.schema import FREQUENCY, Run, Scalar, make_run_id
+from collector.columns import FREQUENCY
+from collector.dataset.schema import Run, Scalar, make_run_id
 from collector.errors import InputError
 from collector.execution.workload import Workload
-from collector.toml_file import about
+from collector.validation import about
 
 MAX_RUNS = 200_000
 

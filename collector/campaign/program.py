@@ -21,7 +21,7 @@ from pydantic import (
 
 from collector.errors import InputError, unknown
 from collector.execution.workload import Workload
-from collector.toml_file import TABLE, OneOrMore, as_list
+from collector.validation import TABLE, OneOrMore, as_list
 
 Words = str | list[str]
 

@@ -10,7 +10,7 @@ from typing import Self
 from tqdm import tqdm
 
 from collector.dataset import Dataset
-from collector.units import SECOND_NS, format_duration
+from collector.units import SECOND_NS, format_time_left
 
 _REFRESH_S = 1
 
@@ -69,7 +69,7 @@ class Progress:
         left = len(self._pending)
         done = self._total - left
         left_ns = (time.monotonic() - self._started) / done * left * SECOND_NS
-        estimate = f", about {format_duration(float(f'{left_ns:.2g}'))} left" if left else ""
+        estimate = f", about {format_time_left(left_ns)} left" if left else ""
         announce(f"[{done}/{self._total}] {run_id} {'FAILED' if failed else 'ok'}{estimate}")
         self._bar.update()
 

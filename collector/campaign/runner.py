@@ -13,6 +13,7 @@ from collector.campaign.progress import Progress, StatusFile, announce
 from collector.campaign.spec import read_campaign
 from collector.campaign.target import Limits, Target
 from collector.dataset import Dataset, Run
+from collector.dataset.folders import is_dataset
 from collector.errors import InputError, WattrigError, unknown
 from collector.execution.pool import LocalPool, Pool, TaskLost
 from collector.execution.slurm import SlurmPool
@@ -93,7 +94,7 @@ def select_runs(plan: Plan, patterns: Sequence[str]) -> list[PlannedRun]:
 def run_states(runs: Iterable[PlannedRun], output: str | os.PathLike[str]) -> dict[str, State]:
     """How far each run is in the dataset at `output`, which need not exist."""
     known: dict[str, State] = {}
-    if Path(output, "dataset.json").exists():
+    if is_dataset(output):
         dataset = Dataset(output)
         known |= dict.fromkeys(dataset.failed_ids(), "failed")
         known |= dict.fromkeys(dataset.run_ids(), "done")
@@ -137,7 +138,7 @@ def run_campaign(
             queued, lost = cluster.submit(assignment.carry_out, tasks)
             _follow(iter(lost.items()), {name: tasks[name] for name in lost}, dataset)
         else:
-            announce("The jobs keep running if you interrupt this. To stop them, add --cancel.")
+            announce("The jobs keep running if you interrupt this. To stop them, add `cancel=True`.")
             _follow(cluster.completed(assignment.carry_out, tasks), tasks, dataset)
     elif tasks:
         with _local_pool(plan, jobs) as pool:

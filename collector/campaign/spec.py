@@ -14,8 +14,8 @@ from collector.dataset.schema import Scalar
 from collector.errors import InputError, unknown
 from collector.execution.slurm import Slurm
 from collector.files import shipped
-from collector.toml_file import TABLE, OneOrMore, about, read_toml, validate
 from collector.units import MAX_CPUS, SECOND_NS, parse_duration_ns, parse_hertz
+from collector.validation import TABLE, OneOrMore, about, read_toml, validate
 
 TARGET_KINDS = {
     "sniper": "collector.campaign.sniper_target:SniperTarget",

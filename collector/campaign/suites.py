@@ -11,7 +11,7 @@ from typing import Any
 from collector.campaign.program import Program
 from collector.errors import InputError, unknown
 from collector.files import shipped
-from collector.toml_file import about, as_list, read_toml, validate
+from collector.validation import about, as_list, read_toml, validate
 
 _NAME = re.compile(r"\w[\w.-]*")
 _MERGED_KEYS = ("variables", "env", "files", "figures")  # others replace what they inherit

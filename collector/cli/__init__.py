@@ -3,12 +3,32 @@
 import importlib
 import pkgutil
 import sys
+from collections import Counter
+from typing import Any
 
 import typer
+from typer.core import TyperCommand
 
 from collector import __version__
-from collector.cli._output import report_error
+from collector.cli._output import report_error, survive_any_terminal
 from collector.errors import InputError, WattrigError
+
+
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Left to itself, the parser keeps the last of an option's values and drops the others."""
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for option, times in Counter(given).items():
+            if times > 1 and not option.multiple and not getattr(option, "is_flag", False):
+                flag = max(option.opts, key=len)
+                raise InputError(f"{flag} is given {times} times, and `{ctx.info_name}` takes one. Keep one.")
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        from collector.cli._progress import showing_log
+
+        with showing_log():
+            return super().invoke(ctx)
 
 
 def _print_version(asked: bool) -> None:
@@ -40,12 +60,13 @@ def build_app(arguments: list[str]) -> typer.Typer:
     # Building every command costs as much as a small job, so build only the one asked for.
     for name in arguments[:1] if arguments and arguments[0] in modules else modules:
         command = importlib.import_module(f"{__name__}.{modules[name]}").command
-        app.command(name, short_help=command.__doc__.partition("\n")[0])(command)
+        app.command(name, cls=_Command, short_help=command.__doc__.partition("\n")[0])(command)
     return app
 
 
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
+    survive_any_terminal()
     try:
         build_app(arguments)(arguments, prog_name="wattrig")
     except WattrigError as error:

@@ -1,18 +1,17 @@
 """What the commands that train and apply models share: options, and errors as text."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from collector.cli._output import columns, comma_list
+from collector.cli._flags import comma_list
+from collector.cli._output import columns
 from collector.units import parse_hertz
 
 if TYPE_CHECKING:
     from collector.dataset.query import QueryOptions
     from collector.modeling import Errors, Evaluation
 
-ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A model's JSON file.")]
 HoldoutOption = Annotated[
     list[str] | None,
     typer.Option(

@@ -3,8 +3,9 @@ from typing import Annotated
 
 import typer
 
+from collector.cli._flags import JsonOption
 from collector.cli._modeling import errors_json
-from collector.cli._output import JsonOption, columns, remark, show
+from collector.cli._output import columns, remark, show
 
 
 def command(

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from collector.cli._output import JsonOption, remark, show
+from collector.cli._flags import JsonOption
+from collector.cli._output import remark, show
 
 if TYPE_CHECKING:
     from collector.findings import Finding

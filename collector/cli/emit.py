@@ -3,8 +3,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from collector.cli._modeling import ModelArgument
-from collector.cli._output import JsonOption, columns, remark, show
+from collector.cli._flags import JsonOption, ModelArgument
+from collector.cli._output import columns, remark, show
 
 if TYPE_CHECKING:
     from collector.modeling.emit import Accuracy, Emitted

@@ -3,6 +3,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from collector.cli._flags import DatasetArgument, JsonOption
 from collector.cli._modeling import (
     FrequencyOption,
     MachineOption,
@@ -14,7 +15,7 @@ from collector.cli._modeling import (
     errors_text,
     filters,
 )
-from collector.cli._output import DatasetArgument, JsonOption, remark, show
+from collector.cli._output import remark, show
 
 _TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".gz", ".parquet", ".pq"}
 
@@ -47,7 +48,7 @@ def command(
         "roi": roi,
     }
     if model.suffix.lower() in _TABLE_SUFFIXES:
-        from collector.importers import read_table
+        from collector.importers.cells.delimited import read_table
 
         predictions, notes = read_table(model)
         evaluation, loaded = evaluate_predictions(predictions, dataset, **query), None

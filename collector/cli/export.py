@@ -3,6 +3,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from collector.cli._flags import AnonymiseOption, DatasetArgument, JsonOption, comma_list
 from collector.cli._modeling import (
     FrequencyOption,
     MachineOption,
@@ -11,7 +12,7 @@ from collector.cli._modeling import (
     filters,
     table_options,
 )
-from collector.cli._output import AnonymiseOption, DatasetArgument, JsonOption, comma_list, remark, show
+from collector.cli._output import remark, show
 
 
 def command(

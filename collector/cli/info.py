@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from collector.cli._output import DatasetArgument, JsonOption, columns, show
+from collector.cli._flags import DatasetArgument, JsonOption
+from collector.cli._output import columns, show
 from collector.units import SECOND_NS, format_duration
 
 if TYPE_CHECKING:

@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from collector.cli._output import DatasetArgument, JsonOption, remark, show
+from collector.cli._flags import DatasetArgument, JsonOption
+from collector.cli._output import remark, show
 
 
 def command(

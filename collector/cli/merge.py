@@ -3,7 +3,8 @@ from typing import Annotated
 
 import typer
 
-from collector.cli._output import AnonymiseOption, JsonOption, show
+from collector.cli._flags import AnonymiseOption, JsonOption
+from collector.cli._output import show
 
 
 def command(

@@ -3,16 +3,16 @@ from typing import Annotated
 
 import typer
 
+from collector.cli._flags import DatasetArgument, JsonOption, ModelArgument
 from collector.cli._modeling import (
     FrequencyOption,
     MachineOption,
-    ModelArgument,
     PeriodOption,
     RoiOption,
     WorkloadOption,
     filters,
 )
-from collector.cli._output import DatasetArgument, JsonOption, remark, show
+from collector.cli._output import remark, show
 
 
 def command(

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from collector.cli._output import JsonOption, columns, remark, show
+from collector.cli._flags import JsonOption
+from collector.cli._output import columns, remark, show
 
 if TYPE_CHECKING:
     from collector.live import Recording

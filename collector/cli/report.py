@@ -3,7 +3,8 @@ from typing import Annotated
 
 import typer
 
-from collector.cli._output import JsonOption, show
+from collector.cli._flags import JsonOption
+from collector.cli._output import show
 
 
 def command(

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from collector.cli._output import JsonOption, remark, show
+from collector.cli._flags import JsonOption
+from collector.cli._output import remark, show
 from collector.errors import InputError, WattrigError
 
 if TYPE_CHECKING:
@@ -49,7 +50,7 @@ def command(
 ) -> None:
     """Run a campaign on a simulator or on live hosts. Running it again does only what is missing."""
     from collector.campaign import cancel_campaign, plan_campaign, run_campaign
-    from collector.toml_file import parse_setting
+    from collector.validation import parse_setting
 
     settings = dict(map(parse_setting, assignments or ()))
     if dry_run:

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from collector.cli._flags import JsonOption
 from collector.cli._modeling import (
     FeaturesOption,
     FrequencyOption,
@@ -15,7 +16,7 @@ from collector.cli._modeling import (
     filters,
     table_options,
 )
-from collector.cli._output import JsonOption, columns, remark, show
+from collector.cli._output import columns, remark, show
 from collector.errors import InputError
 from collector.units import parse_hertz
 

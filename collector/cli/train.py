@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from collector.cli._flags import DatasetArgument, JsonOption, comma_list
 from collector.cli._modeling import (
     FeaturesOption,
     FrequencyOption,
@@ -18,7 +19,7 @@ from collector.cli._modeling import (
     filters,
     table_options,
 )
-from collector.cli._output import DatasetArgument, JsonOption, columns, comma_list, remark, show
+from collector.cli._output import columns, remark, show
 from collector.errors import InputError
 
 if TYPE_CHECKING:

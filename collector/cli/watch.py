@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from collector.cli._modeling import ModelArgument
+from collector.cli._flags import ModelArgument
 from collector.cli._output import remark, show
 from collector.errors import InputError
 from collector.units import parse_hertz

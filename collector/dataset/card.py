@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from collector import __version__
+from collector.columns import FREQUENCY, POWER, VOLTAGE
 from collector.dataset import features, quality
-from collector.dataset.schema import FORMAT, FREQUENCY, POWER, VOLTAGE, Column, Feature, Run
+from collector.dataset.schema import FORMAT, Column, Feature, Run
 from collector.dataset.table import Table
 from collector.dataset.table_file import inert_names
 from collector.units import format_duration

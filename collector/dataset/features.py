@@ -7,7 +7,8 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from collector.arrays import Doubles
-from collector.dataset.schema import CLOCK_CYCLES, FREQUENCY, ROW_COLUMNS, SECONDS, Column, Feature, Run
+from collector.columns import CLOCK_CYCLES, FREQUENCY, ROW_COLUMNS, SECONDS
+from collector.dataset.schema import Column, Feature, Run
 from collector.errors import unknown
 
 _BEYOND_L3 = ["stall_dram_fs", "stall_dram_local_fs", "stall_dram_remote_fs", "stall_cache_remote_fs"]

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
+from collector.columns import FREQUENCY
 from collector.dataset import features, power
 from collector.dataset.power import PowerTarget
 from collector.dataset.query import Query
-from collector.dataset.schema import FREQUENCY, LEVELS, Column, Feature, Level, Run, Stream, within
+from collector.dataset.schema import LEVELS, Column, Feature, Level, Run, Stream, within
 from collector.errors import InputError, unknown
 from collector.units import parse_duration_ns
 
@@ -144,7 +145,7 @@ def _raw_columns(layout: Layout) -> dict[str, Column]:
                 raise InputError(
                     f"The counter {name!r} is a {seen.kind} in {seen.unit} in some runs and a "
                     f"{column.kind} in {column.unit} in {runs[0].run_id}. "
-                    "Choose one kind of run with --machine or --workload."
+                    "Choose one kind of run with `machines=` or `workloads=`."
                 )
     return columns
 
@@ -202,7 +203,7 @@ def settle(all_runs: Sequence[Run], query: Query) -> Layout:
     unpowered = [runs[0] for runs in layout.experiments if not layout.target_source(runs[0])]
     if target and unpowered:
         others = sorted({str(each) for run in unpowered for each in power.measured(run)})
-        hint = f" --target can choose {' or '.join(others[:3])} instead." * bool(others)
+        hint = f" `target=` can choose {' or '.join(others[:3])} instead." * bool(others)
         layout.notes.append(
             f"power_w is null for {_some(unpowered)} for lack of comparable {target} power.{hint}"
         )

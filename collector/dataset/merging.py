@@ -8,9 +8,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from collector.dataset.anonymise import Anonymiser
+from collector.dataset.folders import new_stage, publish
 from collector.dataset.integrity import damage, seal
 from collector.dataset.schema import Run
-from collector.dataset.staging import new_stage, publish
 from collector.dataset.store import Dataset
 from collector.errors import InputError, WattrigError
 

@@ -6,19 +6,9 @@ from dataclasses import dataclass
 from typing import cast
 
 from collector.dataset.schema import Level, Part, Run, within
+from collector.domains import DOMAINS, domain_named
 from collector.errors import unknown
 
-# In the order of preference for a default target. Any other domain spans the machine.
-_DOMAIN_LEVELS: dict[str, Level] = {
-    "core": "core",
-    "package": "socket",
-    "node": "machine",
-    "platform": "machine",
-    "cores": "socket",
-    "dram": "socket",
-    "uncore": "socket",
-    "l3": "socket",
-}
 _PARTS: tuple[Part, ...] = ("dynamic", "total", "static")
 
 
@@ -33,7 +23,7 @@ class PowerTarget:
 
     @property
     def level(self) -> Level:
-        return _DOMAIN_LEVELS.get(self.domain, "machine")
+        return cast(Level, domain_named(self.domain).level)
 
     @property
     def column(self) -> str:
@@ -76,7 +66,7 @@ def measured(run: Run) -> list[PowerTarget]:
 
 
 def _default_for(run: Run, level: Level | None) -> PowerTarget | None:
-    order = list(_DOMAIN_LEVELS)
+    order = list(DOMAINS)
 
     def rank(target: PowerTarget) -> tuple[bool, bool, int, int]:
         source = target.source(run)

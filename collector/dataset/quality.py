@@ -5,12 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import fsum, sqrt
 
-from collector.dataset.schema import FREQUENCY, VOLTAGE, Run, Sensor, Stream
+from collector.columns import FREQUENCY, VOLTAGE
+from collector.dataset.schema import Run, Sensor, Stream
+from collector.domains import domain_named
 from collector.units import SECOND_NS, format_duration
 
-# Far above any real part, so that only a broken sensor or a wrong unit trips them.
-_MOST_WATTS = {"core": 200.0, "package": 3_000.0, "dram": 2_000.0}
-_MOST_NODE_WATTS = 100_000.0
 _FULL_COVERAGE = 0.99
 _LONG_ROW_PERIODS = 10
 _WIDE_SPREAD_PERCENT = 5.0
@@ -149,7 +148,7 @@ def _sensor_concerns(name: str, sensor: Sensor) -> Iterator[tuple[str, str]]:
         domain, _, part = label.rpartition(":")
         if low < 0 or (high == 0 and part == "total"):
             yield "implausible sensor", f"{name} {label} reads {'below' if low < 0 else 'only'} 0 W."
-        elif high > (most := _MOST_WATTS.get(domain, _MOST_NODE_WATTS)):
+        elif high > (most := domain_named(domain).most_w):
             yield "implausible sensor", f"{name} {label} reads above {most:,.0f} W. Is the unit right?"
         elif label in summary.unchanging and sensor.leakage is None:  # simulated idle power is constant
             yield "stuck sensor", f"{name} {label} repeats one reading for at least half of the run."

@@ -8,23 +8,12 @@ from typing import get_args
 import numpy as np
 
 from collector.arrays import Doubles, Flags, Integers
+from collector.columns import ENABLED, FREQUENCY, POWER, RUNNING, VOLTAGE
 from collector.dataset import power
 from collector.dataset.align import Aligned, irregular_windows, regular_windows
 from collector.dataset.layout import Layout, columns_at, scope_level, streams_at
 from collector.dataset.reader import StreamReader
-from collector.dataset.schema import (
-    ENABLED,
-    FREQUENCY,
-    POWER,
-    RUNNING,
-    VOLTAGE,
-    Level,
-    Run,
-    Scope,
-    Sensor,
-    Stream,
-    within,
-)
+from collector.dataset.schema import Level, Run, Scope, Sensor, Stream, within
 from collector.dataset.store import Dataset
 from collector.errors import InputError
 from collector.units import SECOND_NS, format_duration
@@ -65,7 +54,7 @@ def usual_period_ns(run: Run, layout: Layout) -> int:
 
 def check_period(run: Run, layout: Layout) -> None:
     if run.time == "none" and (layout.period_ns or layout.whole_runs):
-        raise InputError(f"Run {run.run_id} has no time axis, so it has no period. Leave --period out.")
+        raise InputError(f"Run {run.run_id} has no time axis, so it has no period. Leave `period=` out.")
     what, slowest = max(_pace_setters(run, layout).items(), key=lambda item: item[1].shortest_period_ns)
     if layout.period_ns and layout.period_ns * _PERIOD_SLACK < slowest.shortest_period_ns:
         raise InputError(

@@ -8,6 +8,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
+from collector.columns import FREQUENCY
+
 FORMAT = 1
 
 Status = Literal["ok", "partial", "failed"]
@@ -16,23 +18,6 @@ Part = Literal["total", "dynamic", "static"]
 Level = Literal["core", "socket", "machine"]
 LEVELS: tuple[Level, ...] = ("core", "socket", "machine")  # from fine to coarse
 Scalar = bool | int | float | str
-
-# Columns that mean the same whatever the source.
-FREQUENCY = "frequency_mhz"
-VOLTAGE = "voltage_v"
-ENABLED = "enabled_ns"
-RUNNING = "running_ns"
-
-# What a feature's formula may use besides a run's columns.
-SECONDS = "seconds"
-CLOCK_CYCLES = "clock_cycles"
-
-# A table's own columns: the target, and what identifies a row.
-POWER = "power_w"
-_OF_THE_RUN = {"run_id", "workload", "host", "machine", "input", "threads", "repeat"}
-ROW_COLUMNS = frozenset(
-    {*_OF_THE_RUN, "start_ns", "end_ns", "row", "index", "active", "resolved", "split", POWER}
-)
 
 
 def within(level: Level, outer: Level) -> bool:

@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, Self, Unpack
 
 from pydantic import ValidationError
 
+from collector.dataset.folders import MARKER, attempts_folder, is_dataset, run_folder, safe_name, stream_path
 from collector.dataset.integrity import dump_run
 from collector.dataset.schema import FORMAT, Run
 from collector.errors import InputError, WattrigError
 from collector.files import write_text
+from collector.validation import explain
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,23 +26,13 @@ if TYPE_CHECKING:
     from collector.dataset.table import Table
     from collector.dataset.writer import RunWriter
 
-_SAFE_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
 _OWN_ENTRIES = re.compile(r"runs|failed|staging|work|\..*|dataset\.json")
-
-
-def safe_name(name: str) -> str:
-    """Run and stream names become paths, and a dataset may come from a stranger."""
-    if not _SAFE_NAME.fullmatch(name):
-        raise InputError(
-            f"{name!r} cannot name a run or stream. Use up to 100 letters, digits, '-', '_' and '.'."
-        )
-    return name
 
 
 class Dataset:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
-        marker = self.path / "dataset.json"
+        marker = self.path / MARKER
         if not marker.is_file():
             raise InputError(
                 f"{self.path} is not a dataset: it has no dataset.json. "
@@ -62,12 +54,12 @@ class Dataset:
         folder = Path(path)
         if folder.is_file():
             raise InputError(f"{folder} is a file, and a dataset is a folder. Choose another name.")
-        if not (folder / "dataset.json").exists():
+        if not is_dataset(folder):
             if folder.exists() and not all(_OWN_ENTRIES.fullmatch(entry) for entry in os.listdir(folder)):
                 raise InputError(
                     f"{folder} holds other files and is not a dataset. Choose a new or empty folder."
                 )
-            write_text(folder / "dataset.json", json.dumps({"format": FORMAT}) + "\n")
+            write_text(folder / MARKER, json.dumps({"format": FORMAT}) + "\n")
         return cls(folder)
 
     def __fspath__(self) -> str:
@@ -80,13 +72,13 @@ class Dataset:
         return self.folder(run_id).is_dir()
 
     def folder(self, run_id: str) -> Path:
-        return self.path / "runs" / safe_name(run_id)
+        return run_folder(self.path, run_id)
 
     def counters_file(self, run_id: str, stream: str) -> Path:
-        return self.folder(run_id) / "counters" / f"{safe_name(stream)}.parquet"
+        return stream_path(self.folder(run_id), stream, is_power=False)
 
     def power_file(self, run_id: str, sensor: str) -> Path:
-        return self.folder(run_id) / "power" / f"{safe_name(sensor)}.parquet"
+        return stream_path(self.folder(run_id), sensor, is_power=True)
 
     def run_ids(self) -> list[str]:
         """The runs that ended `ok` or `partial`."""
@@ -109,7 +101,7 @@ class Dataset:
 
     def attempts(self, run_id: str) -> list[Path]:
         """The folders of a run's failed attempts, oldest first."""
-        folder = self.path / "failed" / safe_name(run_id)
+        folder = attempts_folder(self.path, run_id)
         return [folder / name for name in sorted(_subfolders(folder), key=lambda name: (len(name), name))]
 
     def failure(self, run_id: str) -> Run:
@@ -123,7 +115,7 @@ class Dataset:
         """Begin a run. Use as a context manager; nothing is visible before `commit` or `fail`."""
         from collector.dataset.writer import RunWriter
 
-        return RunWriter(self, run)
+        return RunWriter(self.path, run)
 
     def update(self, run: Run) -> None:
         """Replace a stored run's metadata, such as its labels."""
@@ -175,5 +167,5 @@ def _read_run(path: str) -> Run:
     except FileNotFoundError:
         problem = "is missing"
     except ValidationError as error:
-        problem = f"is damaged ({error.errors()[0]['msg']})"
+        problem = f"is damaged ({explain(Run, error)})"
     raise WattrigError(f"{path} {problem}. Restore it from a copy, or remove that run's folder.")

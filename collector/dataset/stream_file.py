@@ -1,7 +1,7 @@
 """One stream's Parquet file, written in bounded memory."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -10,21 +10,24 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import ArrayLike
 
-from collector.dataset.schema import CLOCK_CYCLES, ENABLED, RUNNING, SECONDS, Part, Scope, Sensor, Stream
+from collector.arrays import Flags
+from collector.columns import ENABLED, RESERVED, RUNNING, TIMES
+from collector.dataset.rows import Rows
+from collector.dataset.schema import Part, Scope, Sensor, Stream
 from collector.dataset.summarise import CounterSummariser, PowerSummariser
 from collector.errors import InputError
 
 _CELLS_PER_ROW_GROUP = 2_000_000
 _VALUES_SAMPLED = 512
-_TIMES = ["start_ns", "end_ns", "row"]
-RESERVED = {*_TIMES, "run_id", "scope", "index", ENABLED, RUNNING, SECONDS, CLOCK_CYCLES}
 
 Values: TypeAlias = ArrayLike | pa.Array
 """Numbers. NaN, a masked element or an Arrow null means missing."""
 
 
-def _numbers(values: Values, kind: pa.DataType | None = None) -> pa.Array:
-    array = values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, from_pandas=True)
+def _numbers(values: Values, missing: Flags | None, kind: pa.DataType | None) -> pa.Array:
+    array: pa.Array = values
+    if not isinstance(values, pa.Array | pa.ChunkedArray):
+        array = pa.array(values, mask=missing, from_pandas=True)
     kind = kind or (pa.int64() if pa.types.is_integer(array.type) else pa.float64())
     return array if array.type == kind else array.cast(kind)  # a first cast loads all of Arrow's kernels
 
@@ -50,7 +53,7 @@ def open_parquet(path: Path, first_rows: pa.Table) -> pq.ParquetWriter:
         compression="zstd",
         use_dictionary=[name for name in schema.names if _repeats(first_rows[name])],
         column_encoding={field.name: "DELTA_BINARY_PACKED" for field in schema if field.type == pa.int64()},
-        write_statistics=_TIMES,
+        write_statistics=list(TIMES),
         write_page_checksum=True,
         store_schema=False,
     )
@@ -71,31 +74,31 @@ def _in_order(table: pa.Table) -> pa.Table:
 
 
 class _StreamFile:
+    _labels: tuple[str, ...]  # the columns that hold the parts of a label
+
     def __init__(self, path: Path, run_id: str, summariser: CounterSummariser | PowerSummariser) -> None:
         self._path = path
         self._run_id = run_id
         self._summariser = summariser
-        self._pending: dict[tuple[tuple[str, str], ...], list[pa.Table]] = defaultdict(list)
+        self._pending: dict[str, list[pa.Table]] = defaultdict(list)
         self._pending_cells = 0
         self._writer: pq.ParquetWriter | None = None
 
-    def _append(
-        self, labels: Mapping[str, str], keys: Mapping[str, Any], values: Mapping[str, pa.Array]
-    ) -> None:
-        rows = len(next(iter(values.values())))
-        times = {
-            name: np.broadcast_to(keys[name], rows).astype(np.int64)
-            for name in _TIMES
-            if keys[name] is not None
-        }
-        if "row" in times:
-            times = dict.fromkeys(_TIMES, pa.nulls(rows, pa.int64())) | {"row": times["row"]}
-        elif (times["end_ns"] <= times["start_ns"]).any():
+    def _add(self, rows: Rows, names: Iterable[str], kind: pa.DataType | None = None) -> None:
+        if rows.end is None:
+            times = dict.fromkeys(TIMES, pa.nulls(len(rows), pa.int64())) | {
+                "row": rows.start.astype(np.int64)
+            }
+        elif (rows.end <= rows.start).any():
             raise ValueError(f"{self._path.name}: every row must end after it starts")
-        table = pa.table({**times, "index": np.broadcast_to(keys["index"], rows).astype(np.int32), **values})
+        else:
+            times = {"start_ns": rows.start.astype(np.int64), "end_ns": rows.end.astype(np.int64)}
+        missing = rows.missing if rows.missing is not None and rows.missing.any() else None
+        values = {name: _numbers(rows.values[name], missing, kind) for name in names}
+        table = pa.table({**times, "index": rows.index.astype(np.int32), **values})
         step = _CELLS_PER_ROW_GROUP // table.num_columns + 1
-        for part in (table.slice(first, step) for first in range(0, rows, step)):
-            self._pending[tuple(labels.items())].append(part)
+        for part in (table.slice(first, step) for first in range(0, len(rows), step)):
+            self._pending[rows.label].append(part)
             self._pending_cells += len(part) * part.num_columns
             if self._pending_cells >= _CELLS_PER_ROW_GROUP:
                 self.flush()
@@ -105,13 +108,15 @@ class _StreamFile:
         if not self._pending:
             return
         tables = []
-        for labels, parts in self._pending.items():
+        for label, parts in self._pending.items():
             parts.sort(key=lambda part: part["index"][0].as_py())  # often all the sorting that is needed
             table = _in_order(pa.concat_tables(parts).combine_chunks())
-            self._summariser.add(":".join(label for _, label in labels), table)
+            self._summariser.add(label, table)
             index_at = table.schema.get_field_index("index")
-            for position, (name, label) in zip((index_at, index_at + 2), labels, strict=False):
-                table = table.add_column(position, name, _repeated(label, len(table)))
+            for position, name, text in zip(
+                (index_at, index_at + 2), self._labels, label.rsplit(":", 1), strict=False
+            ):
+                table = table.add_column(position, name, _repeated(text, len(table)))
             tables.append(table.add_column(0, "run_id", _repeated(self._run_id, len(table))))
         self._pending.clear()
         self._pending_cells = 0
@@ -129,7 +134,20 @@ class _StreamFile:
             self._writer.close()
 
 
+def _rows(label: str, values: Mapping[str, Any], index: ArrayLike, *times: ArrayLike | None) -> Rows:
+    """`times` are the start, the end and the row's number. Any of these may be one value for all rows."""
+    length = len(next(iter(values.values())))
+    start, end, row = (None if each is None else np.broadcast_to(each, length) for each in times)
+    if row is not None:
+        start, end = row, None
+    elif start is None or end is None:
+        raise InputError("Rows need `start_ns` and `end_ns`, or else `row`.")
+    return Rows("", label, np.broadcast_to(index, length), start, end, values)
+
+
 class CounterFile(_StreamFile):
+    _labels = ("scope",)
+
     def __init__(self, path: Path, run_id: str, stream: Stream) -> None:
         if clash := RESERVED & stream.columns.keys():
             raise InputError(
@@ -153,12 +171,15 @@ class CounterFile(_StreamFile):
         `values` has every declared column, always of one type (integer or float), plus `enabled_ns` and
         `running_ns` if the stream is multiplexed. Append in rough time order: reading skips by time.
         """
-        names = self._names + [name for name in (ENABLED, RUNNING) if name in values]
-        keys = {"start_ns": start_ns, "end_ns": end_ns, "row": row, "index": index}
-        self._append({"scope": scope}, keys, {name: _numbers(values[name]) for name in names})
+        self.add(_rows(scope, values, index, start_ns, end_ns, row))
+
+    def add(self, rows: Rows) -> None:
+        self._add(rows, self._names + [name for name in (ENABLED, RUNNING) if name in rows.values])
 
 
 class PowerFile(_StreamFile):
+    _labels = ("domain", "part")
+
     def __init__(self, path: Path, run_id: str, sensor: Sensor) -> None:
         super().__init__(path, run_id, PowerSummariser(sensor.summary))
 
@@ -175,6 +196,8 @@ class PowerFile(_StreamFile):
         part: Part = "total",
     ) -> None:
         """Add rows of `energy_j` or of `power_w`, whichever the sensor gives; the same one every time."""
-        name, values = ("energy_j", energy_j) if power_w is None else ("power_w", power_w)
-        keys = {"start_ns": start_ns, "end_ns": end_ns, "row": row, "index": index}
-        self._append({"domain": domain, "part": part}, keys, {name: _numbers(values, pa.float64())})
+        values = {"energy_j": energy_j} if power_w is None else {"power_w": power_w}
+        self.add(_rows(f"{domain}:{part}", values, index, start_ns, end_ns, row))
+
+    def add(self, rows: Rows) -> None:
+        self._add(rows, rows.values, pa.float64())

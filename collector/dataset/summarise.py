@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from collector.arrays import Doubles
-from collector.dataset.schema import ENABLED, RUNNING, Summary
+from collector.columns import ENABLED, RUNNING
+from collector.dataset.schema import Summary
 from collector.units import SECOND_NS
 
 _STUCK_READINGS = 30

@@ -8,20 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from collector.arrays import Codes, Doubles, Flags, Integers
+from collector.columns import CLOCK_CYCLES, FREQUENCY, POWER, ROW_COLUMNS, SECONDS, VOLTAGE
 from collector.dataset import features, power
 from collector.dataset.layout import columns_at, frequency_bounds, settle, workload_matches
 from collector.dataset.query import Query
 from collector.dataset.run_reader import Piece, RunReader, check_period, mean_of_known, usual_period_ns
-from collector.dataset.schema import (
-    CLOCK_CYCLES,
-    FREQUENCY,
-    POWER,
-    ROW_COLUMNS,
-    SECONDS,
-    VOLTAGE,
-    Run,
-    Scalar,
-)
+from collector.dataset.schema import Run, Scalar
 from collector.dataset.store import Dataset
 from collector.errors import InputError
 from collector.execution.threads import map_ahead
@@ -159,7 +151,7 @@ def _joined(pieces: list[Piece]) -> Piece:
     first = pieces[0]
     if any(piece.units != first.units for piece in pieces):
         raise InputError(
-            "Runs that differ only in their events were recorded on different CPUs. Give a --period."
+            "Runs that differ only in their events were recorded on different CPUs. Give a `period=`."
         )
 
     def shared(columns: list[dict[str, Doubles]]) -> dict[str, Doubles]:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 
+from collector.columns import RESERVED
 from collector.errors import InputError
 from collector.events.counters import CoreCounters, pack, uncore_holds
 from collector.events.generic import RAW
@@ -19,7 +20,6 @@ Probe = Callable[[Sequence[Encoding]], bool]
 _DEFAULT = "default"
 _ANCHORS = ("cycles", "instructions")
 _WITHOUT_PMU = ("context-switches", "cpu-migrations", "page-faults", "aperf", "mperf")
-_RESERVED = ("run_id", "start_ns", "end_ns", "scope", "index", "enabled_ns", "running_ns", "seconds")
 _TURNS_PER_WINDOW = 10  # of each group
 _USUAL_TURN_MS = 4
 
@@ -205,7 +205,7 @@ def _without_repeats(bundles: Iterable[list[Event]]) -> list[list[Event]]:
     for bundle in bundles:
         result.append([])
         for event in bundle:
-            if event.name in _RESERVED or seen.get(event.name, event) != event:
+            if event.name in RESERVED or seen.get(event.name, event) != event:
                 raise InputError(f"The column name {event.name!r} is taken. Give the event another name=.")
             if event.name not in seen:
                 seen[event.name] = event

@@ -1,7 +1,5 @@
 """Importers: tables, perf stat, turbostat, meters' logs and job tables."""
 
-from collector.importers.cells.delimited import TableFile, read_table
-from collector.importers.jobs import Labelling, label_runs
-from collector.importers.options import ImportOptions
+from collector.lazy import from_stub
 
-__all__ = ["ImportOptions", "Labelling", "TableFile", "label_runs", "read_table"]
+__getattr__, __dir__, __all__ = from_stub(__name__, __file__)

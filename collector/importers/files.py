@@ -113,7 +113,7 @@ class FileImporter:
             if self.meter:
                 metered |= self.meter.join(trace, ledger)
             elif not trace.sensors and self._mapping.power != NONE:
-                ledger.note("There is no power in the file. --meter joins a meter's log.")
+                ledger.note("There is no power in the file. `meter=` joins a meter's log.")
             if self.jobs:
                 self._label(trace, self.jobs, ledger)
             trace.identify(stated, self._mapping.machine)
@@ -140,10 +140,10 @@ class FileImporter:
 
     def _label(self, trace: Trace, jobs: JobTable, ledger: Ledger) -> None:
         if not trace.dated:
-            raise InputError("The file has no dates to match jobs by. Say when it began with --start.")
+            raise InputError("The file has no dates to match jobs by. Say when it began with `start=`.")
         start, end = (time - trace.origin_ns for time in trace.span_ns)
         trace.run.jobs = jobs.during(trace.run.host, trace.origin_ns, start, end)
-        ledger.count(not trace.run.jobs, "Runs that no job overlaps; check --timezone and the node names")
+        ledger.count(not trace.run.jobs, "Runs that no job overlaps; check `timezone=` and the node names")
 
     def _read(self, path: Path, ledger: Ledger) -> Iterator[Trace]:
         mapping = self._mapping

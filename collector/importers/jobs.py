@@ -17,11 +17,11 @@ from collector.errors import InputError
 from collector.importers.cells import text
 from collector.importers.cells.dates import NO_TIME, parse_stamps, to_ns
 from collector.importers.cells.delimited import TableFile
-from collector.importers.ledger import Ledger, listed
+from collector.importers.ledger import Ledger, quoted
 from collector.importers.meaning.header import Header
 from collector.importers.meaning.quantities import words
 from collector.importers.meaning.roles import END, START
-from collector.units import SECOND_NS
+from collector.units import SECOND_NS, expand_hosts
 
 MAX_NODES_PER_JOB = 100_000
 _STILL_RUNNING = 2**62
@@ -58,7 +58,7 @@ def label_runs(
             run.jobs = sorted([*found, *_apart_from(run.jobs, found)], key=lambda job: job.start_ns)
             changed.append(run)
     if not changed:
-        remedy = "Import the runs with --start." if undated else "Check --timezone and the node names."
+        remedy = "Import the runs with `start=`." if undated else "Check `timezone=` and the node names."
         raise InputError(f"No job in {jobs} overlaps a dated run on the same host. {remedy}")
     for run in changed:
         store.update(run)
@@ -92,11 +92,11 @@ class JobTable:
             cells = _text(header, nodes) if nodes else []
             only_counts_nodes = all(map(str.isdigit, cells))
             lists = [] if only_counts_nodes else [cells[row] for row in keep]
-            expanded = {it: frozenset(map(_short, expand_hosts(it))) for it in set(lists)}
+            expanded = {it: _nodes_in(it) for it in set(lists)}
             self._nodes = [expanded[it] for it in lists]
             self._all_nodes = frozenset[str]().union(*expanded.values())
         if cut := sorted({name for name in self.names if name.endswith("+")}):
-            self.ledger.note(f"sacct cut these names short, which its option -P avoids: {listed(cut)}.")
+            self.ledger.note(f"sacct cut these names short, which its option -P avoids: {quoted(cut)}.")
 
     def _times(self, header: Header, name: str, timezone: str | None) -> Array:
         cells = header.rows[name].combine_chunks()
@@ -111,7 +111,9 @@ class JobTable:
                 f"Column {name!r} needs whole dates, such as 2025-03-01T14:30:00, or Unix times."
             )
         if name not in header.numeric and not timezone:
-            self.ledger.note("Times that state no zone were read in this machine's. --timezone sets another.")
+            self.ledger.note(
+                "Times that state no zone were read in this machine's. `timezone=` sets another."
+            )
         return stamps.ns
 
     def _end(self, header: Header, start: Array, timezone: str | None) -> Array:
@@ -142,7 +144,7 @@ class JobTable:
         rows = np.flatnonzero((self._start < zero_ns + end_ns) & (self._end_ns > zero_ns + start_ns)).tolist()
         if host is None and rows and len(self._all_nodes) > 1:
             raise InputError(
-                f"{self.path} covers several nodes, and the recording names no host. Name it with --host."
+                f"{self.path} covers several nodes, and the recording names no host. Name it with `host=`."
             )
         if host is not None and self._nodes:
             rows = [row for row in rows if _short(host) in self._nodes[row]]
@@ -163,7 +165,7 @@ def _column(header: Header, spec: str | None, patterns: tuple[str, ...], usual: 
     if name := next(filter(None, (header.label(spec, pattern) for pattern in patterns)), None):
         return name
     raise InputError(
-        f"A job table needs a column {usual}, and this has {listed(header.names)}. "
+        f"A job table needs a column {usual}, and this has {quoted(header.names)}. "
         "Print it with `sacct -XP -o JobID,JobName,Start,End,NodeList`."
     )
 
@@ -187,29 +189,9 @@ def _short(host: str) -> str:
     return name if re.fullmatch(r"[\d.]+", name) else name.partition(".")[0]
 
 
-def expand_hosts(hostlist: str) -> list[str]:
-    """Slurm's `gpu[01-03,07],login` as names."""
+def _nodes_in(hostlist: str) -> frozenset[str]:
     if hostlist.count("[") != hostlist.count("]") or hostlist.endswith("+"):
         raise InputError(
             f"The node list {hostlist!r:.60} is cut short. Print it whole with sacct's option -P."
         )
-    hosts: list[str] = []
-    for item in re.findall(r"(?:[^,\s\[]|\[[^\]]*\])+", hostlist.replace("None assigned", "")):
-        parts = re.split(r"[\[\]]", item)  # every other one was in brackets
-        choices = [_expand_ranges(part) if n % 2 else [part] for n, part in enumerate(parts)]
-        hosts += map("".join, itertools.islice(itertools.product(*choices), MAX_NODES_PER_JOB + 1))
-        if len(hosts) > MAX_NODES_PER_JOB:
-            raise InputError(f"The node list {hostlist!r:.60} has more than {MAX_NODES_PER_JOB:,} nodes.")
-    return hosts
-
-
-def _expand_ranges(ranges: str) -> list[str]:
-    numbers: list[str] = []
-    for part in ranges.split(","):
-        match = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", part)
-        if not match or len(numbers) + int(match[2] or match[1]) - int(match[1]) > MAX_NODES_PER_JOB:
-            raise InputError(
-                f"{part!r:.40} in a node list is not a range of up to {MAX_NODES_PER_JOB:,} numbers."
-            )
-        numbers += (str(n).zfill(len(match[1])) for n in range(int(match[1]), int(match[2] or match[1]) + 1))
-    return numbers
+    return frozenset(map(_short, expand_hosts(hostlist.replace("None assigned", ""), MAX_NODES_PER_JOB)))

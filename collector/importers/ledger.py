@@ -3,6 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+from collector.units import listed
+
 
 @dataclass
 class Ledger:
@@ -29,6 +31,6 @@ class Ledger:
         ]
 
 
-def listed(names: list[str], most: int = 6) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(map(repr, names[:most])) + more
+def quoted(names: list[str], most: int = 6) -> str:
+    """Columns' names may hold commas and spaces."""
+    return listed(list(map(repr, names)), most)

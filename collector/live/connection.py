@@ -15,6 +15,7 @@ from pathlib import Path
 from pydantic import SecretStr
 
 import collector.agent
+from collector import domains
 from collector.errors import InputError, WattrigError
 from collector.live import agent as host_side
 from collector.live.agent import Agent
@@ -44,7 +45,7 @@ _typed_password: list[str] = []
 @cache
 def _agent_as_source() -> str:
     sources = {"collector": ""}
-    for path in Path(collector.agent.__file__).parent.rglob("*.py"):
+    for path in [*Path(collector.agent.__file__).parent.rglob("*.py"), Path(domains.__file__)]:
         module = ".".join(path.relative_to(_PACKAGES).with_suffix("").parts)
         sources[module.removesuffix(".__init__")] = path.read_text(encoding="utf-8")
     return f"{sources.pop('collector.agent.loader')}\ninstall({sources!a})"
@@ -130,7 +131,7 @@ def connect(host: Host) -> Iterator[Agent]:
         start: Starter
         if host.is_local:
             if sys.platform != "linux":
-                raise InputError("Recording needs Linux. Name a Linux machine with --host.")
+                raise InputError("Recording needs Linux. Name a Linux machine with `hosts=`.")
             start, python = partial(start_here, secret_variables=host.secret_variables), [sys.executable]
         else:
             from collector.live.ssh import Ssh

@@ -17,7 +17,8 @@ from collector.agent.channel import (
     SAMPLES,
 )
 from collector.arrays import Codes, Doubles, Flags, Integers
-from collector.dataset.schema import ENABLED, RUNNING, Scope
+from collector.columns import ENABLED, RUNNING
+from collector.dataset.schema import Scope
 from collector.errors import WattrigError
 from collector.live.agent import Frame
 from collector.live.layout import FrameLayout, MeterLayout, StreamLayout

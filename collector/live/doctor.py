@@ -27,7 +27,7 @@ _HOSTS_AT_ONCE = 32
 Fault = tuple[str, str | None]  # what was found, and the fix if one is needed
 
 _FASTEST_TRIED_HZ = 10_000
-_ALLOW = "Use --sudo, or allow it with: sudo sysctl kernel.perf_event_paranoid=0"
+_ALLOW = "Use `sudo=True`, or allow it with: sudo sysctl kernel.perf_event_paranoid=0"
 
 
 def diagnose(
@@ -94,7 +94,7 @@ def _power(agent: Agent, host: Host) -> Iterator[Finding]:
             "power",
             "warning",
             "No sensor was found, so recordings hold counters only.",
-            "Name a BMC in a hosts file, or an outside meter with --sensor 'command:PROGRAM'.",
+            "Name a BMC in a hosts file, or an outside meter with `sensors='command:PROGRAM'`.",
         )
         yield from (_sensor(kind, trials[kind], is_needed=False) for kind in ("rapl", "hwmon", "bmc"))
 
@@ -123,7 +123,7 @@ def _sensor(topic: str, trial: dict[str, Any], *, is_needed: bool) -> Finding:
             topic,
             "problem" if is_needed else "warning",
             f"{source} opens but gives no reading.",
-            "Turn power monitoring on in the firmware, or choose another sensor with --sensor.",
+            "Turn power monitoring on in the firmware, or choose another sensor with `sensors=`.",
         )
     listed = ", ".join(_reading(domain, index, watts) for (domain, index), watts in readings.items())
     return Finding(
@@ -200,7 +200,7 @@ def _rights(agent: Agent, facts: Facts, access: dict[str, bool]) -> Finding:
         return Finding("rights", "problem", "The kernel has no perf events.", fix)
     if paranoid > 2 and not facts["privileged"]:
         return Finding("rights", "problem", f"Nothing can be counted (paranoid level {paranoid}).", _ALLOW)
-    fix = "Start the container with --cap-add SYS_ADMIN, or record from its host with --cgroup."
+    fix = "Start the container with --cap-add SYS_ADMIN, or record from its host with `cgroup=`."
     return Finding("rights", "problem", "perf_event_open is blocked, as in most containers.", fix)
 
 

@@ -1,24 +1,23 @@
 """Hosts as users name them, and the file that says how each is reached and measured."""
 
-import itertools
 import os
 import re
 import socket
-import tomllib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, SecretStr
 
 from collector.errors import InputError, unknown
 from collector.live.sensors import SensorSpec, parse_sensors
+from collector.units import HOST_RANGE, expand_hosts
+from collector.validation import about, read_toml, validate
 
 LOCAL = "local"
 MOST_HOSTS = 4096
 
-_RANGE = re.compile(r"\[(\d{1,9}(?:-\d{1,9})?(?:, *\d{1,9}(?:-\d{1,9})?)*)\]")
 _DESTINATION = re.compile(
     r"(\w[\w.@-]*@)?(\w[\w.-]*(:(?P<port>\d{1,5}))?|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*)"
 )
@@ -61,28 +60,6 @@ def _bare(name: str) -> str:
     return host.partition(":")[0] if host.count(":") == 1 else host
 
 
-def _numbers(ranges: str) -> Iterator[str]:
-    for part in ranges.split(","):
-        first, _, last = part.strip().partition("-")
-        if int(first) > int(last or first):
-            raise InputError(f"The range [{ranges}] runs backwards. Write it like [01-40].")
-        yield from (str(number).zfill(len(first)) for number in range(int(first), int(last or first) + 1))
-
-
-def expand(text: str) -> list[str]:
-    """`a,node[01-02]` is a, node01 and node02."""
-    names: list[str] = []
-    for pattern in re.findall(r"(?:\[[^\]]*\]|[^,\s])+", text):
-        parts = [
-            list(itertools.islice(_numbers(part), MOST_HOSTS + 1)) if position % 2 else [part]
-            for position, part in enumerate(_RANGE.split(pattern))
-        ]
-        names += map("".join, itertools.islice(itertools.product(*parts), MOST_HOSTS + 1))
-        if len(names) > MOST_HOSTS:
-            raise InputError(f"{text!r} names more than {MOST_HOSTS} hosts. Record them in batches.")
-    return names
-
-
 def default_hosts_file() -> Path | None:
     if named := os.environ.get("WATTRIG_HOSTS"):
         return Path(named)
@@ -91,13 +68,8 @@ def default_hosts_file() -> Path | None:
 
 
 def _validated(keys: dict[str, Any], where: str) -> Host:
-    try:
-        return Host.model_validate(keys)
-    except ValidationError as error:
-        first = error.errors()[0]
-        key = ".".join(part for part in first["loc"] if isinstance(part, str))
-        problem = first["msg"].removeprefix("Value error, ").rstrip(".")
-        raise InputError(f"{where}: {key}: {problem}.") from None
+    with about(where):
+        return validate(Host, keys)
 
 
 def _for_member(sensor: Any, position: int, count: int, folder: Path) -> Any:
@@ -107,8 +79,8 @@ def _for_member(sensor: Any, position: int, count: int, folder: Path) -> Any:
     own = dict(sensor)
     if isinstance(own.get("ca_file"), str):
         own["ca_file"] = folder / Path(own["ca_file"]).expanduser()
-    if isinstance(address := own.get("address"), str) and _RANGE.search(address):
-        if len(addresses := expand(address)) != count:
+    if isinstance(address := own.get("address"), str) and HOST_RANGE.search(address):
+        if len(addresses := expand_hosts(address, MOST_HOSTS)) != count:
             raise InputError(f"{address} gives {len(addresses)} addresses for {count} hosts. Give one each.")
         own["address"] = addresses[position]
     return own
@@ -116,17 +88,8 @@ def _for_member(sensor: Any, position: int, count: int, folder: Path) -> Any:
 
 def _read_sections(path: Path) -> list[tuple[str, dict[str, Any]]]:
     """A name or glob, and its keys, in the file's order."""
-    try:
-        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        hint = ' Put ranges in quotes: ["node[1-4]"].' if "table declaration" in str(error) else ""
-        raise InputError(f"{path} is not valid TOML: {error}.{hint}") from None
-    except RecursionError:
-        raise InputError(f"{path} nests too deeply to be a hosts file.") from None
     sections = []
-    for pattern, keys in tables.items():
+    for pattern, keys in read_toml(path).items():
         if not isinstance(keys, dict):
             raise InputError(f'{path}: {pattern} is outside any table. Put it under a host, or under ["*"].')
         known = Host.model_fields.keys() - _NOT_KEYS
@@ -135,7 +98,7 @@ def _read_sections(path: Path) -> list[tuple[str, dict[str, Any]]]:
                 raise InputError(f"{path}: keep passwords in variables, and name those in sudo_password_env.")
             hint = " A name with dots needs quotes." if isinstance(keys[stray[0]], dict) else ""
             raise InputError(f"{path}, [{pattern}]: {unknown('key', stray[0], known)}{hint}")
-        names = expand(pattern)
+        names = expand_hosts(pattern, MOST_HOSTS)
         for position, name in enumerate(names):
             own = dict(keys)
             if isinstance(own.get("sensors"), list):
@@ -157,7 +120,7 @@ def resolve_hosts(
     sections = _read_sections(path) if path else []
     given = list(names)
     hosts = []
-    for name in dict.fromkeys(expand(",".join(given)) if given else [LOCAL]):
+    for name in dict.fromkeys(expand_hosts(",".join(given), MOST_HOSTS) if given else [LOCAL]):
         if not (parts := _DESTINATION.fullmatch(name)) or int(parts["port"] or 0) > _HIGHEST_PORT:
             raise InputError(f"{name!r} is not a host. Write an alias, [user@]host[:port] or node[01-40].")
         spellings = {name.lower(), _bare(name).lower()}
@@ -167,7 +130,7 @@ def resolve_hosts(
                 keys |= own
         hosts.append(_validated(keys | overrides | {"name": name}, name))
     if not hosts:
-        raise InputError("The list of hosts is empty. Name one, or give no --host to measure this machine.")
+        raise InputError("The list of hosts is empty. Name one, or give no `hosts=` to measure this machine.")
     return hosts
 
 

@@ -8,6 +8,7 @@ from collector import perf_stat
 from collector.agent.channel import BEGIN, END, PERF_TEXT, READINGS, SAMPLES
 from collector.arrays import Doubles, Flags, Integers
 from collector.dataset.schema import Sensor
+from collector.domains import DOMAINS
 from collector.errors import InputError, WattrigError
 from collector.events import EventPlan
 from collector.events.model import Facts
@@ -15,7 +16,7 @@ from collector.live.agent import Frame
 from collector.live.decoding import polled_records
 from collector.live.layout import FrameLayout, MeterLayout
 
-_DOMAINS = {"energy-pkg": "package", "energy-ram": "dram"}
+_DOMAINS = {DOMAINS[name].perf: name for name in ("package", "dram")}
 _JOULES_PER_COUNT = 2**-32
 
 
@@ -35,7 +36,9 @@ class PerfText:
 
     def __init__(self, facts: Facts, plan: EventPlan, layout: FrameLayout, rapl: MeterLayout | None) -> None:
         if any(group.scope != "cpu" or len(group.placements) > 1 for group in plan.groups):
-            raise InputError("The perf back end counts neither uncore events nor hybrid cores. Use --sudo.")
+            raise InputError(
+                "The perf back end counts neither uncore events nor hybrid cores. Use `sudo=True`."
+            )
         self._layout, self._rapl = layout, rapl
         self._socket_of = {f"CPU{cpu}": s for cpu, s in zip(facts["cpus"], facts["sockets"], strict=True)}
         domains = {domain for domain, _ in rapl.channels} if rapl else ()
@@ -70,7 +73,9 @@ class PerfText:
     def _intervals(self, recording: perf_stat.PerfOutput) -> Iterator[Frame]:
         expected = sum(len(each.stream.columns) for each in self._layout.streams) + len(self._energies)
         if recording.edges_ns is None or len(recording.events) != expected:
-            raise WattrigError(f"perf stat printed {len(recording.events)} of {expected} events. Use --sudo.")
+            raise WattrigError(
+                f"perf stat printed {len(recording.events)} of {expected} events. Use `sudo=True`."
+            )
         times = np.append(self._last_ns, self._start_ns + recording.edges_ns[1:])
         if self._end_ns:
             times[-1] = self._end_ns

@@ -27,7 +27,7 @@ _SHORTEST_PERF_PERIOD_NS = 10_000_000
 _LOWEST_SAMPLING_LIMIT_HZ = 8000
 _SLOW_PERIOD_NS = 10_000_000
 _ONLY_IN_KERNEL = {GENERIC[name][1] for name in ("context-switches", "cpu-migrations", "cgroup-switches")}
-_FIX = "use --sudo, or run `sudo sysctl kernel.perf_event_paranoid={}` there"
+_FIX = "use `sudo=True`, or run `sudo sysctl kernel.perf_event_paranoid={}` there"
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,9 @@ def choose_mode(host: Host, facts: Facts, access: Access, settings: Settings, *,
     is_attached = settings.pid or settings.cgroup
     if host.backend == "perf" or (access.get("perf") and not is_attached):
         if is_attached or settings.per_socket:
-            raise InputError("The perf back end counts each CPU. Leave out --pid, --cgroup and --per-socket.")
+            raise InputError(
+                "The perf back end counts each CPU. Leave out `pid=`, `cgroup=` and `per_socket=True`."
+            )
         return "perf"
     if access["cpus"] and not settings.pid:
         return "cgroup" if settings.cgroup else "cpus"
@@ -59,7 +61,7 @@ def choose_mode(host: Host, facts: Facts, access: Access, settings: Settings, *,
 def _why_not(host: Host, facts: Facts, access: Access) -> str:
     paranoid = facts["paranoid"]
     if paranoid is None:
-        return f"The kernel of {host.label} has no perf events. Record power alone with --events none."
+        return f"The kernel of {host.label} has no perf events. Record power alone with `events='none'`."
     if access["processes"]:
         return (
             f"This user may not count whole CPUs on {host.label} (kernel.perf_event_paranoid is {paranoid}). "
@@ -72,7 +74,7 @@ def _why_not(host: Host, facts: Facts, access: Access) -> str:
         )
     return (
         f"perf_event_open is blocked on {host.label}, as it is in most containers. "
-        "Start the container with `--cap-add SYS_ADMIN`, or record from its host with --cgroup."
+        "Start the container with `--cap-add SYS_ADMIN`, or record from its host with `cgroup=`."
     )
 
 
@@ -194,7 +196,7 @@ class _SeriesBuilder:
         is_for_some_cores = scope == "process" and len(group.placements) < self._kinds_of_core
         if is_for_some_cores and group.multiplexed:
             raise InputError(
-                "A process's events for one kind of core cannot take turns. Use --run-per-group."
+                "A process's events for one kind of core cannot take turns. Use `run_per_group=True`."
             )
         return not is_for_some_cores
 

@@ -307,7 +307,7 @@ def _check(command: Sequence[str], duration: str | None, settings: Settings) -> 
     if command and duration:
         raise InputError("Give either a duration or a command, not both.")
     if not (command or duration or settings.pid):
-        raise InputError("Say what to record: --duration 10s, or a command after `--`.")
+        raise InputError("Say what to record: `duration='10s'`, or a command.")
     if settings.event_pass is not None and not command:
         raise InputError("A run for each group of events needs a command to repeat.")
 

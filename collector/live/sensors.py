@@ -11,7 +11,6 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
-    ValidationError,
     ValidationInfo,
     field_validator,
     model_validator,
@@ -19,6 +18,7 @@ from pydantic import (
 
 from collector.errors import InputError, unknown
 from collector.units import SECOND_NS, parse_duration_ns
+from collector.validation import validate
 
 Kind = Literal["rapl", "powercap", "perf", "msr", "hwmon", "occ", "bmc", "dcmi", "ipmi", "redfish", "command"]
 Domain = Literal["node", "platform", "package", "dram"]
@@ -46,7 +46,7 @@ def _signed_ns(text: str) -> int:
 
 
 class SensorSpec(BaseModel):
-    """One power source. As text: `rapl`, `ipmi:PS1 Power In+PS2 Power In`, `command:./meter --watts`."""
+    """One power source. As text: `rapl`, `ipmi:PS1 Power In+PS2 Power In`, `command:./meter `watts=``."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
@@ -128,10 +128,7 @@ class SensorSpec(BaseModel):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        try:
-            return cls.model_validate(text)
-        except ValidationError as error:
-            raise InputError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+        return validate(cls, text)
 
     @property
     def out_of_band(self) -> bool:
@@ -169,5 +166,5 @@ class SensorSpec(BaseModel):
 
 
 def parse_sensors(texts: Iterable[str]) -> list[SensorSpec]:
-    """The values of `--sensor`, where `none` stands for no sensor."""
+    """Sensors as text, where `none` stands for no sensor."""
     return [SensorSpec.parse(text) for text in texts if text.strip().lower() != "none"]

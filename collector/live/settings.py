@@ -41,9 +41,9 @@ class Settings:
         if self.pid is not None and self.pid < 1:
             raise InputError(f"{self.pid} is not a process number. Find it with `ps`.")
         if sum(map(bool, (self.pid, self.cgroup, self.per_socket))) > 1:
-            raise InputError("Choose only one of --pid, --cgroup and --per-socket.")
+            raise InputError("Choose only one of `pid=`, `cgroup=` and `per_socket=True`.")
         if self.pid and self.cpus:
-            raise InputError("A process is followed on every CPU. Leave out --cpus.")
+            raise InputError("A process is followed on every CPU. Leave out `cpus=`.")
 
     @property
     def period_ns(self) -> int | None:

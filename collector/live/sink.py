@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from collector.agent.channel import STDERR, STDOUT
+from collector.columns import ENABLED, RUNNING
 from collector.dataset import Dataset, Run
-from collector.dataset.schema import ENABLED, RUNNING
 from collector.live.agent import Frame
 from collector.live.decoding import Block, CounterBlock, Decoder, PowerBlock
 from collector.live.layout import FrameLayout

@@ -45,7 +45,9 @@ class DiskBudget:
                 f"and {self._folder} has {format_bytes(self._free)} left."
             )
             if size > self._free:
-                raise InputError(f"{projection} Lower --rate, add --per-socket, or choose another disk.")
+                raise InputError(
+                    f"{projection} Lower `rate=`, add `per_socket=True`, or choose another disk."
+                )
             self._free -= size
         if size > _WORTH_SHOWING_BYTES or duration_ns > run_ns:
             self._remark(projection)

@@ -8,22 +8,22 @@ import numpy as np
 import pyarrow as pa
 
 from collector.arrays import Array, Codes, Floats, Indices, Integers
+from collector.columns import POWER
 from collector.dataset.anonymise import anonymous_id
 from collector.dataset.query import QueryOptions
-from collector.dataset.schema import POWER
 from collector.dataset.table import Table
 from collector.errors import InputError
 from collector.modeling.groups import codes
-from collector.modeling.loading import DatasetLike, as_dataset, listed, load_samples_for, read_samples
+from collector.modeling.loading import DatasetLike, as_dataset, load_samples_for, read_samples
 from collector.modeling.metrics import Evaluation, headline_rows, score
 from collector.modeling.model import Model, as_model
 from collector.modeling.prediction import ESTIMATE
 from collector.modeling.samples import Samples
-from collector.units import format_duration
+from collector.units import format_duration, listed
 
 _SPELLINGS = (ESTIMATE, "estimated_w", "prediction_w", "predicted", "prediction")
 _LAYOUT = f"Give run_id, index and start_ns (or row) as `wattrig export` writes them, and {ESTIMATE}."
-_AS_EXPORTED = "Give the same --period, --level and --target as for the export."
+_AS_EXPORTED = "Give the same `period=`, `level=` and `target=` as for the export."
 _LONGER = 1.5  # rows this many times the table's are of another period
 
 
@@ -116,7 +116,7 @@ def _matching_table(dataset: DatasetLike, predictions: _Predictions, query: Quer
         if not ((steps > 0) & (steps <= _LONGER * table.period_ns)).any():
             raise InputError(
                 f"The predictions are further apart than the dataset's {format_duration(table.period_ns)}. "
-                "Say how long their rows are with --period, or keep the column end_ns."
+                "Say how long their rows are with `period=`, or keep the column end_ns."
             )
     return table
 

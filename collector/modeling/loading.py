@@ -10,8 +10,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from collector.arrays import Array, Flags, Singles
+from collector.columns import FREQUENCY, POWER
 from collector.dataset.query import QueryOptions
-from collector.dataset.schema import FREQUENCY, POWER, Feature, Run
+from collector.dataset.schema import Feature, Run
 from collector.dataset.store import Dataset
 from collector.dataset.table import Table
 from collector.errors import InputError
@@ -28,12 +29,12 @@ from collector.modeling.splits import (
     choose_sides,
     split_samples,
 )
+from collector.units import listed
 
 DatasetLike = Dataset | str | os.PathLike[str]
 
 _MOST_MISSING = 0.05  # share of rows beyond which a counter costs more in lost rows than it can give
 _PERIOD_SLACK = 1.1
-_MOST_LISTED = 5
 _MOST_TRAINING_BYTES = 750_000_000
 
 
@@ -159,7 +160,9 @@ def read_samples(
             f"Left out {rows - measured_rows:,} of {rows:,} rows: they have no power reading of their own."
         )
     if len(machines := sorted({run.machine for run in runs if run.machine})) > 1:
-        notes.append(f"The rows are of several types of machine: {listed(machines)}. --machine chooses one.")
+        notes.append(
+            f"The rows are of several types of machine: {listed(machines)}. `machines=` chooses one."
+        )
     if (share := parts[TRAIN].share) < 1:
         notes.append(f"Kept 1 in {1 / share:,.0f} of the training rows, at random, to stay within memory.")
     training = Samples(
@@ -219,11 +222,6 @@ def load_split(
     note = f"Left out {listed(sparse)}: missing in too many rows."
     training, held = (replace(part.select(kept), notes=[*part.notes, note]) for part in parts)
     return training, held
-
-
-def listed(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_LISTED
-    return ", ".join(names[:_MOST_LISTED]) + f" and {more} more" * (more > 0)
 
 
 def _sparse_features(parts: Sequence[Samples], named: str | Sequence[str | Feature]) -> list[str]:

@@ -16,6 +16,7 @@ from collector.errors import InputError
 from collector.files import write_text
 from collector.modeling.metrics import Evaluation
 from collector.modeling.predictors import Network, Predictor, Strict, require
+from collector.validation import explain
 
 FORMAT = 1
 PACKAGE_MINUS_IDLE = "package-minus-idle"
@@ -35,7 +36,7 @@ class Target(Strict):
 
     @property
     def name(self) -> str:
-        """As `--target` spells it."""
+        """As a query spells it."""
         domain = self.domain if self.idle_w is None else PACKAGE_MINUS_IDLE
         return f"{self.sensor}/" * bool(self.sensor) + f"{domain}:{self.part}"
 
@@ -166,10 +167,7 @@ class Model(Strict):
         try:
             return cls.model_validate(content)
         except ValidationError as error:
-            first = error.errors()[0]
-            place = ".".join(map(str, first["loc"])) or "its parts disagree"
-            problem = first["msg"].removeprefix("Value error, ")
-            raise InputError(f"{path} is not a valid model ({place}: {problem}). {remedy}") from None
+            raise InputError(f"{path} is not a valid model. {explain(cls, error)} {remedy}") from None
 
 
 def as_model(model: Model | str | os.PathLike[str]) -> Model:

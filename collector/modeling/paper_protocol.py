@@ -30,7 +30,7 @@ ASSUMPTIONS = (
     "Assumed: a validation test fails when the error rises, and a fit keeps its best weights on validation.",
     "Assumed: the ten repeats share their folds and differ in their starting weights.",
     "Assumed: a fit has diverged if its validation RMSE is over three times the median of the hundred.",
-    "Assumed: the holdout is a quarter of each suite's programs, unless --holdout names them.",
+    "Assumed: the holdout is a quarter of each suite's programs, unless `holdout=` names them.",
     "Assumed: only active rows are trained on, and only the linear model sees the suite `micro`.",
 )
 

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from collector.arrays import Floats
+from collector.columns import POWER
 from collector.dataset.power import PowerTarget
 from collector.dataset.query import QueryOptions
-from collector.dataset.schema import POWER
 from collector.dataset.table_file import check_suffix, write_table
 from collector.errors import InputError
 from collector.modeling.loading import DatasetLike, as_dataset, feature_matrix, query_for

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from collector.arrays import Codes, Flags, Indices, Integers, Singles
-from collector.dataset.schema import FREQUENCY, VOLTAGE, Feature, Run
+from collector.columns import FREQUENCY, VOLTAGE
+from collector.dataset.schema import Feature, Run
 from collector.errors import InputError
 from collector.modeling.groups import Group
 from collector.modeling.model import Target
@@ -124,7 +125,7 @@ class Samples:
         """The complete rows, thinned as by `thinned`."""
         keep = self.is_complete()
         if not keep.any():
-            raise InputError("No training row has all the features. Choose fewer with --features.")
+            raise InputError("No training row has all the features. Choose fewer with `features=`.")
         return self.thinned(most_rows, seed, keep)
 
     def thinned(self, most_rows: int | None = None, seed: int = 0, among: Flags | None = None) -> Self:

@@ -19,7 +19,7 @@ _STILL = 1e-4  # of a busy core's activity; a few stray instructions leave a soc
 def activity_feature(runs: Sequence[Run]) -> Feature:
     columns = Counter(run.activity for run in runs if run.activity)
     if not columns:
-        raise InputError("The dataset does not say which cores are active, so choose another --target.")
+        raise InputError("The dataset does not say which cores are active, so choose another `target=`.")
     return Feature(name="core activity", unit="count", terms={columns.most_common(1)[0][0]: 1})
 
 
@@ -46,7 +46,7 @@ def package_minus_idle(samples: Samples, fallback_idle_w: float | None = None) -
             settings[run.machine, run.host, run.frequency_mhz, socket].append(own)
     if not busy.any():
         raise InputError(
-            "No interval has exactly one active core. Add one-thread runs, or choose another --target."
+            "No interval has exactly one active core. Add one-thread runs, or choose another `target=`."
         )
 
     idle_w = np.empty(len(samples), np.float32)
@@ -68,6 +68,6 @@ def _idle_power(readings: Singles, fallback: float | None, mhz: float | None) ->
         setting = f" at {mhz:g} MHz" if mhz else ""
         raise InputError(
             f"Idle power{setting} is unknown: no interval has every core idle. "
-            "Add a run of the workload `idle`, or choose another --target."
+            "Add a run of the workload `idle`, or choose another `target=`."
         )
     return fallback

@@ -104,10 +104,12 @@ def split_samples(samples: Samples, holdout: Holdout = (), seed: int = 0) -> tup
 
 def checked_split(sides: NDArray[np.int8], training: Samples, held: Samples) -> tuple[Samples, Samples]:
     if not len(training):
-        raise InputError("The holdout leaves no rows to train on. Name fewer with --holdout, or give `none`.")
+        raise InputError(
+            "The holdout leaves no rows to train on. Name fewer with `holdout=`, or give `none`."
+        )
     if HOLDOUT in sides and not len(held):
         raise InputError(
-            "The holdout has no measured rows. Choose other workloads with --holdout, or `none`."
+            "The holdout has no measured rows. Choose other workloads with `holdout=`, or `none`."
         )
     return training, held
 
@@ -151,7 +153,7 @@ def make_folds(samples: Samples, count: int = 10, seed: int = 0, *, test_all: bo
     Microbenchmarks are in every fold's training rows, unless `test_all`.
     """
     if len(samples) < 2:
-        raise InputError("There is only 1 sample to train on. Add runs, or give a shorter --period.")
+        raise InputError("There is only 1 sample to train on. Add runs, or give a shorter `period=`.")
     present, group = np.unique(samples.group, return_inverse=True)
     groups = [samples.groups[number] for number in present]
     solo = [each for each in groups if len(each.programs) == 1]

@@ -53,7 +53,7 @@ def _checked_family(name: str | None, settings: FitSettings) -> str:
         raise unknown("model", name, FAMILIES)
     if foreign := min(given.difference(FAMILIES[name].settings), default=None):
         owner = next(each for each in FAMILIES if foreign in FAMILIES[each].settings)
-        raise InputError(f"--{foreign.replace('_', '-')} goes with --model {owner}, not {name}.")
+        raise InputError(f"`{foreign}=` goes with `model={owner!r}`, not {name}.")
     return name
 
 
@@ -62,12 +62,12 @@ def fit(samples: Samples, family: str | None = None, **options: Unpack[FitOption
     settings = FitSettings(**options)
     family = _checked_family(family, settings)
     if len(samples.features) > _MOST_FEATURES:
-        raise InputError(f"There are over {_MOST_FEATURES:,} features. Choose some with --features.")
+        raise InputError(f"There are over {_MOST_FEATURES:,} features. Choose some with `features=`.")
     model = _assembled(FAMILIES[family].fit(samples, settings), family, settings.seed)
     if settings.max_macs and model.macs > settings.max_macs:
         raise InputError(
             f"This {family} model takes {model.macs:,} MACs, over the limit of {settings.max_macs:,}. "
-            "Choose a smaller one, or --model auto, which keeps to the limit."
+            "Choose a smaller one, or `model='auto'`, which keeps to the limit."
         )
     return model
 
@@ -119,7 +119,7 @@ def _by_the_paper(
     plain = FitSettings(hidden=settings.hidden, seed=settings.seed)
     if family not in ("linear", "poly", "ffnn") or settings != plain:
         raise InputError(
-            "--protocol paper trains linear, poly or ffnn, and takes no setting but --hidden and --seed."
+            "`protocol='paper'` trains linear, poly or ffnn, and takes no setting but `hidden=` and `seed=`."
         )
     training, held = paper_protocol.load_split(dataset, holdout=holdout, seed=settings.seed, **query)
     predictor = paper_protocol.fit(training, family, settings.hidden, settings.seed)
@@ -151,7 +151,7 @@ def train(
     family = _checked_family(model or ("ffnn" if protocol == "paper" else None), settings)
     if protocol == "paper":
         if steady_state:
-            raise InputError("--steady-state is no part of --protocol paper. Leave one out.")
+            raise InputError("`steady_state=True` is no part of `protocol='paper'`. Leave one out.")
         return _by_the_paper(dataset, family, holdout, settings, cast(QueryOptions, query))
     training, held = load_split(dataset, holdout=holdout, seed=settings.seed, **query)
     if steady_state:

@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib.ticker import EngFormatter
 
 from collector.arrays import Doubles
+from collector.columns import POWER
 from collector.dataset import Dataset, Run
 from collector.dataset.layout import columns_at
 from collector.dataset.overview import RunLine
-from collector.dataset.schema import POWER
 from collector.report.figures import COLOURS, embedded, figure, label
 from collector.units import SECOND_NS
 

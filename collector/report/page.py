@@ -9,6 +9,7 @@ import jinja2
 
 from collector import __version__
 from collector.dataset import Dataset
+from collector.dataset.folders import is_dataset
 from collector.dataset.overview import info
 from collector.errors import InputError
 from collector.files import write_text
@@ -44,7 +45,7 @@ def report(
     files: list[Path] = []
     datasets = []
     for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
-        if (path / "dataset.json").is_file():
+        if is_dataset(path):
             datasets.append(Dataset(path))
         elif (path / SEARCH_FILE).is_file() or path.name == SEARCH_FILE:
             search = Search.load(path if path.is_dir() else path.parent)

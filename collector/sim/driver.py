@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from collector.arrays import Integers
+from collector.columns import FREQUENCY, VOLTAGE
 from collector.dataset import Dataset, Run, Span
-from collector.dataset.schema import FREQUENCY, VOLTAGE
 from collector.execution.supervise import supervise
 from collector.execution.verdict import describe_status, judge, quote
 from collector.sim.checks import check_ending, check_output, check_trace, first_failure

@@ -8,7 +8,7 @@ power does not depend on the epoch's length, which makes the correction exact on
 import numpy as np
 
 from collector.arrays import Doubles
-from collector.dataset.schema import FREQUENCY, VOLTAGE
+from collector.columns import FREQUENCY, VOLTAGE
 from collector.sim.config import Config
 from collector.sim.epochs import Epochs
 from collector.sim.statistics import INSTRUCTIONS

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any, Self, cast
 import numpy as np
 
 from collector.arrays import Array, Doubles, Integers
+from collector.columns import FREQUENCY, VOLTAGE
 from collector.dataset import Column, Dataset, Run, Sensor, Stream
-from collector.dataset.schema import FREQUENCY, VOLTAGE, Part
+from collector.dataset.schema import Part
+from collector.domains import containers
 from collector.errors import InputError
 from collector.sim.config import TECHNOLOGY_NM, Config
 from collector.sim.statistics import BY_COLUMN, CLOCK, ENERGY, INSTRUCTIONS, STATISTICS
@@ -112,7 +114,7 @@ def write_trace(writer: "RunWriter", trace: Epochs) -> None:
     _write_counters(writer, trace, CORES_STREAM, shown)
     _write_counters(writer, trace, MCPAT_STREAM, hidden)
 
-    within = {"core": "package", "l3": "package"}
+    within = containers(("core", "l3", "package"))
     sensor = Sensor(
         period_ns=trace.period_ns, primary=True, within=within, leakage=trace.leakage, source="McPAT"
     )

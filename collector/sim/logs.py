@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from collector.arrays import Doubles
-from collector.dataset.schema import FREQUENCY, VOLTAGE
+from collector.columns import FREQUENCY, VOLTAGE
 from collector.sim.epochs import TEMPERATURE, BadResult
 from collector.sim.results import Result
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from collector.arrays import Doubles, Flags
-from collector.dataset.schema import FREQUENCY, VOLTAGE
+from collector.columns import FREQUENCY, VOLTAGE
 from collector.files import write_text
 from collector.sim.database import Catalogue
 from collector.sim.epochs import BadResult, Epochs, Power

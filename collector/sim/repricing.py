@@ -8,8 +8,8 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from collector.columns import FREQUENCY, VOLTAGE
 from collector.dataset import Dataset, Run, make_run_id
-from collector.dataset.schema import FREQUENCY, VOLTAGE
 from collector.errors import InputError
 from collector.sim.config import TECHNOLOGY_NM, Config
 from collector.sim.database import Catalogue

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from collector.arrays import Doubles
-from collector.dataset.schema import FREQUENCY
+from collector.columns import FREQUENCY
 from collector.sim.checks import check_power_is_fresh, check_trace
 from collector.sim.config import Config
 from collector.sim.database import Database

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from collector.arrays import Doubles
+from collector.columns import CLOCK_CYCLES, FREQUENCY, SECONDS, VOLTAGE
 from collector.dataset import Feature
-from collector.dataset.schema import CLOCK_CYCLES, FREQUENCY, SECONDS, VOLTAGE
 from collector.sim.checks import check_trace
 from collector.sim.config import TECHNOLOGY_NM
 from collector.sim.database import Database

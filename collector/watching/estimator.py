@@ -5,15 +5,15 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from collector.arrays import Doubles, Flags, Integers
+from collector.columns import CLOCK_CYCLES, ENABLED, FREQUENCY, RUNNING, SECONDS
 from collector.dataset import features
 from collector.dataset.layout import scope_level
 from collector.dataset.run_reader import multiplexing_scale
-from collector.dataset.schema import CLOCK_CYCLES, ENABLED, FREQUENCY, RUNNING, SECONDS, Run, within
+from collector.dataset.schema import Run, within
 from collector.errors import InputError
 from collector.live.layout import StreamLayout
-from collector.modeling.loading import listed
 from collector.modeling.model import Model
-from collector.units import SECOND_NS
+from collector.units import SECOND_NS, listed
 from collector.watching.backlog import Backlog
 
 Amounts = Mapping[str, Doubles]  # each is units × windows
@@ -41,7 +41,7 @@ class Estimator:
         if lacking := sorted(needed.difference(*(each.stream.columns for each in self.streams))):
             raise InputError(
                 f"The model needs {listed(lacking)} for each {model.target.level}, which is not counted. "
-                "Name the events with --events, or train a model on a recording of this machine."
+                "Name the events with `events=`, or train a model on a recording of this machine."
             )
         self.backlogs = {
             each.name: Backlog(

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from collector.dataset.schema import POWER, Run
+from collector.columns import POWER
+from collector.dataset.schema import Run
 from collector.live.decoding import Block, CounterBlock
 from collector.live.layout import FrameLayout, MeterLayout
 from collector.modeling.model import Model

@@ -4,21 +4,21 @@ import os
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 
+from collector.columns import FREQUENCY, VOLTAGE
 from collector.dataset import features
-from collector.dataset.schema import FREQUENCY, VOLTAGE, Run
+from collector.dataset.schema import Run
 from collector.errors import InputError
 from collector.events.metrics import METRICS
 from collector.live import Host, Settings, open_session, replay_blocks, resolve_hosts, stream_blocks
 from collector.live.journal import read_journal
-from collector.modeling.loading import listed
 from collector.modeling.model import Model, as_model
-from collector.units import SECOND_NS, parse_duration_ns
+from collector.units import SECOND_NS, listed, parse_duration_ns
 from collector.watching.meter import LiveMeter, Reading
 
 ModelLike = Model | str | os.PathLike[str]
 Remark = Callable[[str], object]
 
-_GAUGES = {FREQUENCY: "--frequency", VOLTAGE: "--voltage"}
+_GAUGES = (FREQUENCY, VOLTAGE)  # each has an option of its name
 _SHORTEST_SAMPLING_NS, _LONGEST_SAMPLING_NS = 50_000, 10_000_000
 _SHORTEST_INTERVAL_NS = 10_000_000
 
@@ -39,10 +39,10 @@ def _gauges(model: Model, given: Mapping[str, float | None], on_remark: Remark) 
     for name in filter(needed.__contains__, _GAUGES):
         if (value := given[name]) is None:
             if name not in ranges or ranges[name][0] != ranges[name][1]:
-                raise InputError(f"The model needs {name}. Hold it steady, and give it with {_GAUGES[name]}.")
+                raise InputError(f"The model needs {name}. Hold it steady, and give it with `{name}=`.")
             on_remark(f"Taking {name} to be {(value := ranges[name][0]):g}, as it was throughout training.")
         if not 0 < value < float("inf"):
-            raise InputError(f"{_GAUGES[name]} must be a positive number.")
+            raise InputError(f"`{name}=` must be a positive number.")
         gauges[name] = value
     return gauges
 

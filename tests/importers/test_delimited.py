@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from collector.errors import InputError
-from collector.importers import read_table
+from collector.importers.cells.delimited import read_table
 
 CLEAN = "name,power,cycles\nfft,1200.5,2500000\nlu,95.25,1000\nradix,7.5,12\n"
 EXPECTED = {"name": ["fft", "lu", "radix"], "power": [1200.5, 95.25, 7.5], "cycles": [2500000, 1000, 12]}
@@ -61,7 +61,7 @@ def test_what_cannot_be_read_is_counted(save):
 
 def test_a_comma_that_could_be_either_mark_must_be_settled(save):
     path = save("name;power\nfft;1,234\nlu;2,500\n")
-    with pytest.raises(InputError, match=r"'1,234'.*--decimal"):
+    with pytest.raises(InputError, match=r"'1,234'.*`decimal="):
         read_table(path)
     assert read_table(path, decimal="comma")[0]["power"].to_pylist() == [1.234, 2.5]
     assert read_table(path, decimal="point")[0]["power"].to_pylist() == [1234, 2500]

@@ -2,7 +2,7 @@ import pytest
 
 from collector.errors import InputError
 from collector.importers import label_runs
-from collector.importers.jobs import expand_hosts
+from collector.importers.jobs import _nodes_in
 
 PERF = "".join(f"{n / 2:16.9f},{n},,cycles,9,100.00,,\n" for n in range(1, 21))
 STARTED = "# started on Fri Mar 14 15:00:00 2025\n\n"
@@ -19,7 +19,7 @@ def test_a_meter_joins_by_time_and_conserves_both(load, save):
 
 def test_counters_without_dates_need_their_start(load, save):
     meter = save(METER, "meter.csv")
-    with pytest.raises(InputError, match="--start"):
+    with pytest.raises(InputError, match="`start=`"):
         load(PERF, meter=meter)
     with pytest.raises(InputError, match="do not overlap"):
         load(PERF, meter=meter, start="2025-03-14 16:00:00")
@@ -76,18 +76,18 @@ def test_labels_from_another_table_are_kept(load, save):
         jobs = save(f"JobName|Start|Elapsed\n{name}|2025-03-14T15:00:0{second}|00:00:05\n", "jobs.txt")
         label_runs(loaded.dataset, jobs, timezone="UTC")
     assert labels(loaded) == ["fft"] * 10 + ["lu"] * 10
-    with pytest.raises(InputError, match="--timezone"):
+    with pytest.raises(InputError, match="`timezone=`"):
         label_runs(loaded.dataset, jobs, timezone="Asia/Tokyo")
 
 
 def test_node_lists():
-    assert expand_hosts("r[1-2]n[08-09,11],login") == [
+    assert sorted(_nodes_in("r[1-2]n[08-09,11],login"), key=lambda name: (name == "login", name)) == [
         *(f"r{rack}n{node}" for rack in "12" for node in ("08", "09", "11")),
         "login",
     ]
     for bad in ("n[01-0+", "n[1-999999999]", "a[1-999]b[1-999]"):
-        with pytest.raises(InputError, match="node list"):
-            expand_hosts(bad)
+        with pytest.raises(InputError, match="cut short|more than 100,000 hosts|is not a host"):
+            _nodes_in(bad)
 
 
 def test_a_run_that_the_meter_missed_keeps_its_counters(load, save):

@@ -119,7 +119,7 @@ def test_sockets_are_paired_with_their_own_cores_or_not_at_all(load):
 
 def test_energy_without_an_elapsed_time_is_refused(load):
     text = "18.50,Joules,power/energy-pkg/,2000000000,100.00,,\n"
-    with pytest.raises(InputError, match="--duration"):
+    with pytest.raises(InputError, match="`duration="):
         load(text)
     assert load(text, duration="2s").frame().power_w.tolist() == [9.25]
 

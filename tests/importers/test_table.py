@@ -130,8 +130,8 @@ def test_a_large_file_becomes_a_series_of_runs_with_the_same_rows(load, monkeypa
 @pytest.mark.parametrize(
     ("text", "options", "remedy"),
     [
-        ("cpu_power,dram_power,x\n1,2,3\n", {}, "Choose one with --power"),
-        ("a,b\n1,2\n", {}, "--power none"),
+        ("cpu_power,dram_power,x\n1,2,3\n", {}, "Choose one with `power=`"),
+        ("a,b\n1,2\n", {}, "`power='none'`"),
         (WIDE, {"power": "Powr(mW)"}, r"Did you mean 'Power\(mW\)'"),
         (WIDE, {"power": "Current(A)"}, "not a unit of power"),
         (WIDE, {"power": "Power:horses"}, "Unknown unit"),
@@ -139,11 +139,11 @@ def test_a_large_file_becomes_a_series_of_runs_with_the_same_rows(load, monkeypa
         (WIDE, {"workload": "Benchmrk"}, "Did you mean 'Benchmark'"),
         (WIDE, {"counts": "sums"}, "'deltas', 'rates' or 'totals'"),
         ("power,x\n2500000,3\n", {}, "power:uW"),
-        ("energy_j,x\n5,3\n", {}, "--time COL or --duration"),
+        ("energy_j,x\n5,3\n", {}, "`time=` or `duration=`"),
         (table("time,watts", lambda n: (100 * n, 9)), {}, "time:ms"),
-        (table("time,watts,cycles", lambda n: (n, 9, n * n)), {}, "--counts totals"),
+        (table("time,watts,cycles", lambda n: (n, 9, n * n)), {}, "`counts='totals'`"),
         (table("time,watts,cycles", lambda n: (n, 9, n % 2)), {"counts": "totals"}, "not totals"),
-        (table("time,rack_id,watts", lambda n: (n // 2, n % 2, 9)), {}, "--host 'rack_id'"),
+        (table("time,rack_id,watts", lambda n: (n // 2, n % 2, 9)), {}, "`host='rack_id'`"),
     ],
 )
 def test_what_is_unclear_is_refused_with_the_remedy(load, text, options, remedy):

@@ -33,7 +33,7 @@ def test_summaries_alone(load):
 
 def test_joules_need_their_interval(load):
     text = "Avg_MHz\tBusy%\tPkg_J\n10\t1.00\t50.00\n"
-    with pytest.raises(InputError, match="--duration"):
+    with pytest.raises(InputError, match="`duration="):
         load(text)
     assert load("2.000000 sec\n" + text).frame().power_w.tolist() == [25]
 

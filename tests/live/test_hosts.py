@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from collector.errors import InputError
 from collector.live import resolve_hosts
-from collector.live.hosts import expand
+from collector.units import expand_hosts
 
 FLEET = """
 ["*"]
@@ -20,7 +20,15 @@ sudo = false
 
 
 def test_ranges_keep_their_padding():
-    assert expand("a, r[1-2]n[08-09,11]") == ["a", "r1n08", "r1n09", "r1n11", "r2n08", "r2n09", "r2n11"]
+    assert expand_hosts("a, r[1-2]n[08-09,11]", 7) == [
+        "a",
+        "r1n08",
+        "r1n09",
+        "r1n11",
+        "r2n08",
+        "r2n09",
+        "r2n11",
+    ]
 
 
 @pytest.mark.parametrize("saved", [FLEET, "\ufeff" + FLEET.replace("\n", "\r\n")])
@@ -43,16 +51,16 @@ def test_the_default_file_covers_this_machine_and_options_override_it(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("[node[1-2]]", "Put ranges in quotes"),
+        ("[node[1-2]]", "Put odd names in quotes"),
         ("[a]\nsenors = []", "Did you mean 'sensors'"),
         ("[a.example.org]\nsudo = true", "needs quotes"),
         ("sudo = true", "outside any table"),
-        ("[a]\nsudo = 'perhaps'", "sudo: Input should be a valid boolean"),
+        ("[a]\nsudo = 'perhaps'", "`sudo` is wrong. It should be a valid boolean"),
         ("[a]\nsudo_password = 'hunter2'", "keep passwords in variables"),
         ("[a]\nsensors = [{kind = 'dcmi', password = 'hunter2'}]", "password_env"),
         ("['a[1-3]']\nsensors = [{kind = 'dcmi', address = 'b[1-2]'}]", "2 addresses for 3 hosts"),
         ("['a[3-1]']", "runs backwards"),
-        ("['a[0-999999999][0-999999999]']", "more than 4096"),
+        ("['a[0-999999999][0-999999999]']", "more than 4,096"),
         pytest.param("a = " + "[" * 3000 + "]" * 3000, "nests too deeply", id="nested"),
     ],
 )

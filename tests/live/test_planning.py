@@ -54,7 +54,7 @@ def test_a_process_on_the_other_kind_of_core_is_not_scaled_as_if_multiplexed():
 
     assert is_scaled("instructions")
     assert not is_scaled("cpu_atom/event=0xc0/")
-    with pytest.raises(InputError, match="run-per-group"):
+    with pytest.raises(InputError, match="run_per_group"):
         is_scaled(*(f"cpu_atom/event={code}/" for code in range(1, 9)))
 
 
@@ -75,7 +75,7 @@ def test_events_that_would_read_zero_in_user_mode_are_left_out():
 
 @pytest.mark.parametrize(
     ("paranoid", "privileged", "fix"),
-    [(3, False, "perf_event_paranoid=0"), (2, False, "--cap-add SYS_ADMIN"), (None, True, "--events none")],
+    [(3, False, "perf_event_paranoid=0"), (2, False, "--cap-add SYS_ADMIN"), (None, True, "events='none'")],
 )
 def test_where_nothing_can_be_counted_the_fix_is_given(paranoid, privileged, fix):
     facts = {"paranoid": paranoid, "privileged": privileged}

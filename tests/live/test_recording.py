@@ -286,7 +286,7 @@ def test_a_long_recording_is_a_series_of_runs_at_the_sensors_rate(tmp_path):
 
 @needs_cpus
 def test_a_recording_too_large_for_the_disk_is_refused(tmp_path):
-    with pytest.raises(InputError, match=r"will take about .* Lower --rate"):
+    with pytest.raises(InputError, match=r"will take about .* Lower `rate=`"):
         record(tmp_path, duration="3000d", settings=Settings("20kHz"), hosts=[HERE])
 
 

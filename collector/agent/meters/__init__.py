@@ -55,7 +55,7 @@ def _discover(root: str) -> Tuple[List[Meter], List[str]]:
             pass
         except MeterError as error:
             if not meters:
-                fix = error.fix + "\nFor counters alone, use --sensor none."
+                fix = error.fix + "\nFor counters alone, use `sensors='none'`."
                 raise MeterError(error.found, fix) from None
             notes.append(f"The sensor {kind} is not recorded. {error}")
     if not meters:

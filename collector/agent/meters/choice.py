@@ -15,7 +15,7 @@ def choose(spec: Spec, device: str, names: Sequence[str], totals: Sequence[int])
         name if names.count(name) == 1 else f"{name}#{names[:i].count(name) + 1}"
         for i, name in enumerate(names)
     ]
-    fix = "Name one, as in --sensor '{}:{}', or several to add up. There are: {}.".format(
+    fix = "Name one, as in `sensors='{}:{}'`, or several to add up. There are: {}.".format(
         spec["kind"], labels[totals[0] if totals else 0], ", ".join(labels[:_MOST_LISTED])
     )
     wanted = spec.get("sensor") or []

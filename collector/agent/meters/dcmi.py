@@ -51,6 +51,6 @@ def open_meter(spec: Spec, root: str) -> Meter:
         meter.try_out()
     except ChildError as error:
         raise MeterError(
-            f"DCMI failed on {ipmitool.where}: {error}.", "Try its sensors with --sensor ipmi, or redfish."
+            f"DCMI failed on {ipmitool.where}: {error}.", "Try its sensors with `sensors='ipmi'`, or redfish."
         ) from None
     return meter

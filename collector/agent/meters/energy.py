@@ -16,7 +16,7 @@ def open_sensor(path: str, siblings: Optional[str] = None) -> int:
     except OSError as error:
         raise MeterError(
             f"Cannot read {path}: {error.strerror}.",
-            f"Record with --sudo, or allow reading with: sudo chmod a+r {siblings or path}",
+            f"Record with `sudo=True`, or allow reading with: sudo chmod a+r {siblings or path}",
         ) from None
 
 

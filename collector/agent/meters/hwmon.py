@@ -70,7 +70,7 @@ def open_meter(spec: Spec, root: str) -> Meter:
         names = ", ".join(sensor.name for sensor in sensors)
         raise AbsentError(
             "hwmon has no sensor known to measure the node or its processors.",
-            f"Name one of these with --sensor hwmon:NAME: {names}."
+            f"Name one of these with `sensors='hwmon:NAME'`: {names}."
             if sensors
             else "If the firmware has an ACPI meter: sudo modprobe acpi_power_meter",
         )

@@ -63,7 +63,7 @@ class SensorMeter(Meter):
             ipmitool.run("sdr", "dump", self._file.name, patience=_DUMP_PATIENCE)
         except ChildError as error:
             raise MeterError(
-                f"Cannot list the sensors of {ipmitool.where}: {error}.", "Try --sensor dcmi or redfish."
+                f"Cannot list the sensors of {ipmitool.where}: {error}.", "Try `sensors='dcmi'` or redfish."
             ) from None
         records = _power_records(self._file.read())
         names = [record[_NAME:].partition(b"\0")[0].decode("latin-1").strip() for record in records]

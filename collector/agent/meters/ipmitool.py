@@ -99,4 +99,4 @@ def _check_device(root: str) -> None:
             "If the machine has a BMC: sudo modprobe -a ipmi_si ipmi_devintf, or give the BMC's address.",
         )
     if not os.access(devices[0], os.R_OK | os.W_OK):
-        raise MeterError(f"Cannot open {devices[0]}.", "Record with --sudo, or give the BMC's address.")
+        raise MeterError(f"Cannot open {devices[0]}.", "Record with `sudo=True`, or give the BMC's address.")

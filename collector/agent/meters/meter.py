@@ -4,6 +4,8 @@ import abc
 import re
 from typing import Any, Dict, List, Optional, Sequence, Tuple
 
+from collector.domains import DOMAINS, containers
+
 Channel = Tuple[str, int]  # domain and index
 Reading = List[Optional[float]]
 Spec = Dict[str, Any]
@@ -13,18 +15,9 @@ SECOND_NS = 1000 * MILLISECOND_NS
 NODE = ("node", 0)
 USUAL_TIMEOUT_S = 5.0
 
-_MOST_WATTS = 100000
 _NO_READING = 0xFFFF
 _WATTS = re.compile(r"\+?(\d+(?:\.\d*)?(?:[eE][-+]?\d{1,2})?)\s*(?:([mk]?)[wW](?:atts?)?)?")
 _PREFIXES = {"m": 1e-3, "k": 1e3}
-_CONTAINERS = {
-    "core": ("cores", "package", "node"),
-    "cores": ("package", "node"),
-    "uncore": ("package", "node"),
-    "package": ("platform", "node"),
-    "dram": ("platform", "node"),
-    "platform": ("node",),
-}
 
 
 class MeterError(Exception):
@@ -62,11 +55,6 @@ class Meter(abc.ABC):
 
     def describe(self) -> Dict[str, Any]:
         """JSON, in which `sensor` holds fields of the dataset's `Sensor`."""
-        domains = {domain for domain, _ in self.channels}
-        containers = {
-            domain: [outer for outer in _CONTAINERS.get(domain, ()) if outer in domains]
-            for domain in sorted(domains)
-        }
         return {
             "name": self.name,
             "channels": [list(channel) for channel in self.channels],
@@ -78,7 +66,7 @@ class Meter(abc.ABC):
                 "source": self.source,
                 "resolution_ns": self.resolution_ns,
                 "default_period_ns": self.period_ns,
-                "within": {domain: outer[0] for domain, outer in containers.items() if outer},
+                "within": containers({domain for domain, _ in self.channels}),
             },
         }
 
@@ -87,7 +75,7 @@ def plausible_watts(value: object) -> Optional[float]:
     """Firmware says 0 or all ones when it has no reading; nothing that is running draws either."""
     if isinstance(value, bool) or not isinstance(value, (int, float)):
         return None
-    return float(value) if 0 < value < _MOST_WATTS and value != _NO_READING else None
+    return float(value) if 0 < value < DOMAINS["node"].most_w and value != _NO_READING else None
 
 
 def total_watts(parts: Sequence[Optional[float]]) -> Optional[float]:

@@ -61,7 +61,7 @@ def _open_device(root: str, cpu: int) -> int:
     try:
         return os.open(path, os.O_RDONLY)
     except OSError as error:
-        raise MeterError(f"Cannot read {path}: {error.strerror}.", "Record with --sudo.") from None
+        raise MeterError(f"Cannot read {path}: {error.strerror}.", "Record with `sudo=True`.") from None
 
 
 def _read(descriptor: int, register: int) -> int:

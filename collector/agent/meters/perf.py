@@ -8,14 +8,9 @@ from collector.agent import machine
 from collector.agent.meters.energy import Counter, EnergyMeter
 from collector.agent.meters.meter import AbsentError, Channel, Meter, MeterError, Spec
 from collector.agent.perf import open_event
+from collector.domains import spellings
 
-_DOMAINS = {
-    "energy-pkg": "package",
-    "energy-cores": "cores",
-    "energy-gpu": "uncore",
-    "energy-ram": "dram",
-    "energy-psys": "platform",
-}
+_DOMAINS = spellings("perf")
 
 
 class _PerfCounter(Counter):
@@ -44,5 +39,5 @@ def _open(attr: Dict[str, int], cpu: int) -> int:
     except OSError as error:
         raise MeterError(
             f"Cannot open perf's `power` PMU: {error.strerror}.",
-            "Record with --sudo, or allow it with: sudo sysctl kernel.perf_event_paranoid=0",
+            "Record with `sudo=True`, or allow it with: sudo sysctl kernel.perf_event_paranoid=0",
         ) from None

@@ -7,8 +7,9 @@ from typing import Dict, List, Optional
 from collector.agent.meters.energy import Counter, EnergyMeter, open_sensor
 from collector.agent.meters.meter import AbsentError, Channel, Meter, Spec
 from collector.agent.sysfs import find, read_int, read_text
+from collector.domains import spellings
 
-_SUBZONES = {"core": "cores", "uncore": "uncore", "dram": "dram"}
+_SUBZONES = spellings("powercap")
 
 
 def open_meter(spec: Spec, root: str) -> Meter:

@@ -58,7 +58,7 @@ def parse_numbers(cells: pa.Array, name: str, decimal: Decimal | None, ledger: L
     if decimal is None and pc.any(grouped).as_py():
         raise InputError(
             f"In column {name!r}, the comma of {cells.filter(grouped)[0].as_py()!r} could mark decimals or "
-            "thousands. Add --decimal comma or --decimal point."
+            "thousands. Add `decimal='comma'` or `decimal='point'`."
         )
     bare = pc.if_else(grouped, pc.replace_substring(bare, group[-1], ""), bare)
     if decimal == "comma":

@@ -10,6 +10,7 @@ import numpy as np
 from collector import perf_stat
 from collector.arrays import Array
 from collector.dataset.schema import Column, Run
+from collector.domains import spellings
 from collector.errors import InputError
 from collector.importers.cells import text
 from collector.importers.cells.dates import parse_moment
@@ -23,14 +24,7 @@ from collector.units import parse_duration_ns
 
 LINES_PER_RUN = 2_000_000
 _CORE = r"S\d{1,4}(-[A-Z]+\d+)*-C\d+"
-_DOMAINS = {
-    "pkg": "package",
-    "cores": "cores",
-    "core": "cores",
-    "ram": "dram",
-    "gpu": "uncore",
-    "psys": "platform",
-}
+_DOMAINS = spellings("perf") | {"energy-core": "cores"}  # as AMD's is called
 
 
 def read_traces(path: Path, mapping: ImportOptions, ledger: Ledger, dialect: Dialect) -> Iterator[Trace]:
@@ -44,8 +38,8 @@ def read_traces(path: Path, mapping: ImportOptions, ledger: Ledger, dialect: Dia
 
 
 def _domain(event: str) -> str | None:
-    match = re.fullmatch(r"power\w*/energy-(\w+)/:?\w*(@.*)?", event)
-    return _DOMAINS.get(match[1], match[1]) if match else None
+    match = re.fullmatch(r"power\w*/(energy-(\w+))/:?\w*(@.*)?", event)
+    return _DOMAINS.get(match[1], match[2]) if match else None
 
 
 def _trace(recording: PerfOutput, mapping: ImportOptions, ledger: Ledger) -> Trace:
@@ -104,7 +98,7 @@ def _running_share(event: CountedEvent, cores: list[str]) -> Array | None:
 
 def _start_ns(started: str, mapping: ImportOptions, ledger: Ledger) -> int:
     if mapping.meter and not mapping.start and ":" in started:
-        ledger.note("perf's start is known to the second only. Give it more exactly with --start.")
+        ledger.note("perf's start is known to the second only. Give it more exactly with `start=`.")
     return parse_moment(started, mapping.timezone)
 
 
@@ -117,7 +111,7 @@ def _times(recording: PerfOutput, mapping: ImportOptions, *, has_power: bool) ->
     if has_power:
         raise InputError(
             "The output has energy but not the elapsed time: its running times are sums over an unknown "
-            "number of sockets. Give the time as in --duration 10s, or record with -I or -e duration_time."
+            "number of sockets. Give the time as in `duration='10s'`, or record with -I or -e duration_time."
         )
     return {"row": np.zeros(1, np.int64)}
 

@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from collector.arrays import Array
-from collector.dataset.schema import FREQUENCY, VOLTAGE, Column, Run, Sensor
+from collector.columns import FREQUENCY, VOLTAGE
+from collector.dataset.schema import Column, Run, Sensor
 from collector.errors import InputError
 from collector.importers.cells.dates import NO_TIME, Stamps, parse_stamps
 from collector.importers.cells.delimited import TableFile
@@ -79,7 +80,7 @@ def _join_up(placing: _Placing) -> None:
     if 2 * (gap < -_MOST_OVERLAP).sum() > len(rows):
         raise InputError(
             "Rows last longer than the time from one to the next. Check the unit of their length, "
-            "or use --time none if they ran side by side."
+            "or use `time='none'` if they ran side by side."
         )
     placing.start_ns[rows] = np.where(gap < _MOST_JITTER, previous_end, start)
 
@@ -134,7 +135,7 @@ class _Importer:
         if len(runs) > MAX_RUNS:
             raise InputError(
                 f"The table would become {len(runs):,} runs, and the limit is {MAX_RUNS:,}. "
-                "Check --workload, or use --time none if the rows do not follow each other in time."
+                "Check `workload=`, or use `time='none'` if the rows do not follow each other in time."
             )
         for members in runs:
             yield self._trace(piece, members, values, placing, stamps)
@@ -151,7 +152,7 @@ class _Importer:
         if stamps.doubt:
             self.ledger.note(f"The intervals are known, but not the date. {stamps.doubt}")
         if (stamps.ns == NO_TIME).mean() > 0.5:
-            raise InputError(f"Most rows have no time in column {name!r}. Choose another with --time.")
+            raise InputError(f"Most rows have no time in column {name!r}. Choose another with `time=`.")
         return stamps
 
     def _series(self, piece: pa.Table, rows: Array, stamps: Stamps | None) -> list[Array]:
@@ -169,7 +170,7 @@ class _Importer:
         if stamps and not step and lengths is None:
             raise InputError(
                 "The time never changes, so the length of a row is unknown. Choose another column with "
-                "--time, give the length with --duration, or use --time none."
+                "`time=`, give the length with `duration=`, or use `time='none'`."
             )
         if stamps:
             self._check_one_row_per_stamp(piece, series[0], stamps)
@@ -218,8 +219,8 @@ class _Importer:
                 codes = _codes(piece, name)[rows]
                 if np.diff(codes)[repeats].all() and 3 * len(np.unique(codes)) <= len(rows):
                     raise InputError(
-                        f"Each time has a row for every {name!r}. If those are CPUs, add --core {name!r}; "
-                        f"if each has its own power, add --host {name!r}."
+                        f"Each time has a row for every {name!r}. If those are CPUs, add `core={name!r}`; "
+                        f"if each has its own power, add `host={name!r}`."
                     )
 
     def _drop(self, placing: _Placing, which: Array, reason: str) -> None:
@@ -334,7 +335,7 @@ class _Importer:
             else:
                 raise InputError(
                     f"{measure.name!r} looks like {domain} power, but differs between rows of one time. "
-                    f"If each {own_domain} has its own power, add --domain {own_domain}."
+                    f"If each {own_domain} has its own power, add `domain={own_domain!r}`."
                 )
         values = {"energy_j" if is_energy else "power_w": readings}
         return Power(keys=keys, values=values, domain=domain, part=quantities.part_of(measure.name))

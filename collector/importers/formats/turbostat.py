@@ -11,7 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from collector.arrays import Array
-from collector.dataset.schema import FREQUENCY, Column, Run
+from collector.columns import FREQUENCY
+from collector.dataset.schema import Column, Run
+from collector.domains import spellings
 from collector.errors import InputError
 from collector.importers.cells import text
 from collector.importers.cells.dates import NO_TIME, parse_stamps
@@ -26,7 +28,7 @@ from collector.units import MAX_CPUS, SECOND_NS, parse_duration_ns
 _DEFAULT_INTERVAL_NS = 5 * SECOND_NS
 _CELLS_PER_RUN = 2_000_000
 _CLOCK = "Time_Of_Day_Seconds"
-_DOMAINS = {"Pkg": "package", "Cor": "cores", "RAM": "dram", "GFX": "uncore", "Sys": "platform"}
+_DOMAINS = spellings("turbostat")
 _TOPOLOGY = {"Package", "Node", "Die", "L3", "Module", "Core", "CPU", "APIC", "X2APIC", "usec", _CLOCK}
 _TELLTALE = re.compile(r"Avg_MHz|Bzy_MHz|TSC_MHz|(Pkg|Cor|RAM)(Watt|_J)")
 _NAME = re.compile(r"[A-Za-z%][\w%.+/-]*")
@@ -91,8 +93,10 @@ def read_traces(path: Path, mapping: ImportOptions, ledger: Ledger) -> Iterator[
             elapsed_ns = int(stamps[-1])
         if step_ns is None and (not dated or len(stamps) == 1):
             if any(name.endswith("_J") for name in table.names):
-                raise InputError("The output has joules but not their interval. Give it as in --duration 5s.")
-            ledger.note("The interval is not stated, and was taken as the usual 5 s. --duration sets it.")
+                raise InputError(
+                    "The output has joules but not their interval. Give it as in `duration='5s'`."
+                )
+            ledger.note("The interval is not stated, and was taken as the usual 5 s. `duration=` sets it.")
         line = lay_out(stamps, step_ns or _DEFAULT_INTERVAL_NS, ledger)
         for stretch in np.unique(line.stretch):
             rows = line.stretch == stretch

@@ -8,7 +8,7 @@ from collector.dataset.schema import Column
 from collector.errors import InputError, unknown
 from collector.importers.cells.delimited import is_unnamed
 from collector.importers.cells.units import Quantity
-from collector.importers.ledger import Ledger, listed
+from collector.importers.ledger import Ledger, quoted
 from collector.importers.meaning import quantities
 from collector.importers.meaning.header import Header
 from collector.importers.meaning.roles import Roles
@@ -57,7 +57,7 @@ def choose_features(reasons: dict[str, str | None], patterns: list[str], ledger:
     offered = {name for found, _ in matches.values() for name in found} - asked
     for reason in dict.fromkeys(reasons.values()):
         if reason and (refused := [name for name in names if name in offered and reasons[name] == reason]):
-            ledger.note(f"Kept, but not as model inputs, since they {reason}: {listed(refused)}.")
+            ledger.note(f"Kept, but not as model inputs, since they {reason}: {quoted(refused)}.")
     return asked | {name for name in offered if not reasons[name]}
 
 
@@ -69,7 +69,7 @@ def _numeric_columns(header: Header, roles: Roles, asked: list[str], ledger: Led
         raise InputError(f"The counter {named[0]!r} holds text such as {example!r:.40}, and must be numbers.")
     empty = [name for name in others if header.rows[name].null_count == header.rows.num_rows]
     if unstored := [name for name in others if name in text or (name in empty and not is_unnamed(name))]:
-        ledger.note(f"Columns that are text or empty are not stored: {listed(unstored)}.")
+        ledger.note(f"Columns that are text or empty are not stored: {quoted(unstored)}.")
     return [name for name in others if name not in text and name not in empty]
 
 
@@ -106,10 +106,11 @@ def _running_totals(header: Header, roles: Roles, names: list[str], ledger: Ledg
     totals = [name for name in names if _never_falls(header, roles, name)]
     if names and not totals:
         raise InputError(
-            "The counters go down as well as up, so they are not totals. Use --counts deltas or rates."
+            "The counters go down as well as up, so they are not totals. "
+            "Use `counts='deltas'` or `counts='rates'`."
         )
     if falling := [name for name in names if name not in totals]:
-        ledger.note(f"Stored as they are, since they fall too often to be totals: {listed(falling)}.")
+        ledger.note(f"Stored as they are, since they fall too often to be totals: {quoted(falling)}.")
     return totals
 
 
@@ -148,9 +149,9 @@ def _likely_counts(header: Header, roles: Roles, names: list[str], ledger: Ledge
     rising = [name for name in names[:20] if _looks_cumulative(header, roles, name)]
     if 2 * len(rising) > len(names[:20]):
         raise InputError(
-            f"The counters ({listed(rising, 3)}) only ever rise. "
-            "Add --counts totals if they are running totals, or else --counts deltas or rates."
+            f"The counters ({quoted(rising, 3)}) only ever rise. "
+            "Add `counts='totals'` if they are running totals, or else `counts='deltas'` or `counts='rates'`."
         )
     if names:
-        ledger.note("Counters were read as counts per row. If they are per second, use --counts rates.")
+        ledger.note("Counters were read as counts per row. If they are per second, use `counts='rates'`.")
     return "deltas"

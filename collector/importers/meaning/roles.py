@@ -13,7 +13,7 @@ from collector.importers.cells.dates import is_time_of_day, unix_unit
 from collector.importers.cells.numbers import as_array
 from collector.importers.cells.text import NotATrace
 from collector.importers.cells.units import UNITS, Quantity, Unit, parse_unit
-from collector.importers.ledger import Ledger, listed
+from collector.importers.ledger import Ledger, quoted
 from collector.importers.meaning.header import Header
 from collector.importers.meaning.quantities import words
 from collector.importers.options import NONE, ImportOptions
@@ -129,7 +129,7 @@ def _unit_of_numbers(header: Header, name: str, ledger: Ledger) -> str | None:
     if step >= 10 or (is_whole and not is_time):
         raise InputError(
             f"Column {name!r} states no unit, and goes up in steps of {step:g}. Give one of s, ms, us, ns or "
-            f"excel, as in --time '{name}:ms', or use --time none."
+            f"excel, as in `time={name + ':ms'!r}`, or use `time='none'`."
         )
     ledger.note(f"{name!r} states no unit and was read as seconds.")
     return "s"
@@ -188,8 +188,7 @@ def assign_roles(header: Header, mapping: ImportOptions, ledger: Ledger) -> Role
         raise InputError(f"A row per core needs a time column, and whole numbers in {core!r}.")
     if power and power.unit.quantity == "energy" and not time and not duration:
         raise InputError(
-            f"{power.name!r} is energy, and nothing says how long a row lasts. "
-            "Add --time COL or --duration COL."
+            f"{power.name!r} is energy, and nothing says how long a row lasts. Add `time=` or `duration=`."
         )
     return Roles(power, frequency, voltage, duration, time, workload, core, host)
 
@@ -208,12 +207,14 @@ def _only_power(header: Header) -> str:
         names = [name for name in header.names if header.quantity(name) == quantity]
         names = [name for name in names if not _NOT_A_READING.search(words(name))]
         if len(names) > 1:
-            raise InputError(f"Several columns could be the power: {listed(names)}. Choose one with --power.")
+            raise InputError(
+                f"Several columns could be the power: {quoted(names)}. Choose one with `power=`."
+            )
         if names:
             return names[0]
     raise NotATrace(
-        f"None of the columns ({listed(header.names)}) looks like power. Name one with --power, join a "
-        "meter's log with --meter, or import counters alone with --power none."
+        f"None of the columns ({quoted(header.names)}) looks like power. Name one with `power=`, join a "
+        "meter's log with `meter=`, or import counters alone with `power='none'`."
     )
 
 
@@ -254,7 +255,7 @@ def _likely_unit(header: Header, name: str, kind: Quantity, ledger: Ledger) -> U
         if size > _MOST_UNLABELLED_WATTS:
             raise InputError(
                 f"Column {name!r} states no unit, and values near {size:.3g} are large for {symbol}. "
-                f"Give the unit, as in --power '{name}:u{symbol}'."
+                f"Give the unit, as in `power={name + ':u' + symbol!r}`."
             )
     ledger.note(f"{name!r} states no unit and was read as {symbol}.")
     return UNITS[symbol.lower()]

@@ -6,14 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from collector.arrays import Array
-from collector.dataset.schema import ENABLED, RUNNING, Column, Scope, Sensor
+from collector.columns import ENABLED, RUNNING
+from collector.dataset.schema import Column, Scope, Sensor
+from collector.domains import containers
 from collector.errors import InputError, unknown
 from collector.importers.ledger import Ledger
 from collector.importers.meaning.columns import choose_features
 from collector.importers.options import NONE, ImportOptions
 from collector.importers.timing.trace import Counters, Power, Trace, column_name
 
-_WITHIN = {"cores": "package", "uncore": "package", "package": "platform"}
 _RAPL_RESOLUTION_NS = 1_000_000
 _RAPL_PERIOD_NS = 10_000_000
 
@@ -93,18 +94,18 @@ def _counters(times: dict[str, Array], readings: dict[str, GridColumn], ledger: 
 def add_rapl(
     trace: Trace, times: dict[str, Array], domains: dict[str, Grid], quantity: str, mapping: ImportOptions
 ) -> None:
-    """`quantity` is `energy_j` or `power_w`. A domain chosen with --power becomes the primary sensor."""
+    """`quantity` is `energy_j` or `power_w`. A domain chosen as the `power` becomes the primary sensor."""
     if mapping.power == NONE or not (domains or mapping.power):
         return
     if mapping.power and mapping.power not in domains:
         raise InputError(
-            f"{unknown('power domain', mapping.power, domains)} A column of another file needs --meter FILE."
+            f"{unknown('power domain', mapping.power, domains)} A column of another file needs `meter=`."
         )
     sensor = Sensor(
         source=trace.run.source,
         resolution_ns=_RAPL_RESOLUTION_NS,
         default_period_ns=_RAPL_PERIOD_NS,
-        within={domain: outer for domain, outer in _WITHIN.items() if domain in domains and outer in domains},
+        within=containers(domains),
     )
     for domain, grid in domains.items():
         is_primary = mapping.power in (None, domain)

@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from collector.arrays import Array
-from collector.dataset.schema import FREQUENCY, VOLTAGE
+from collector.columns import FREQUENCY, VOLTAGE
 from collector.errors import InputError
 from collector.importers.cells import text
 from collector.importers.cells.dates import to_datetime
@@ -54,9 +54,9 @@ class MeterLog:
     def join(self, trace: Trace, ledger: Ledger) -> bool:
         """Add the readings that overlap the trace, as its primary sensor. False if there are none."""
         if trace.run.time == "none":
-            raise InputError("The counters have no time axis to join the meter by. Name one with --time.")
+            raise InputError("The counters have no time axis to join the meter by. Name one with `time=`.")
         if self._dated and not trace.dated:
-            raise InputError("The meter's log has dates, and the counters none. Give theirs with --start.")
+            raise InputError("The meter's log has dates, and the counters none. Give theirs with `start=`.")
         if trace.dated and not self._dated:
             raise InputError(f"The counters have dates, and {self.path} has none. Give it dates too.")
         if not self._dated:
@@ -88,7 +88,7 @@ class MeterLog:
         return InputError(
             f"The counters cover {self._span(*trace.span_ns)} and the meter "
             f"{self._span(keys['start_ns'][0], keys['end_ns'][-1])}, which do not overlap. "
-            "Check --timezone, or give the counters' start with --start."
+            "Check `timezone=`, or give the counters' start with `start=`."
         )
 
     def close(self) -> None:
@@ -114,7 +114,7 @@ def _read(path: Path, mapping: ImportOptions, ledger: Ledger) -> list[Trace]:
     own = ImportOptions(time=time, workload=NONE, core=NONE, counts="rates", **shared)
     traces = list(table.read_traces(path, own, ledger))
     if not traces or traces[0].run.time == "none" or not traces[0].sensors:
-        raise InputError("A meter's log needs a time and a power. Name them with --meter-time and --power.")
+        raise InputError("A meter's log needs a time and a power. Name them with `meter_time=` and `power=`.")
     if len({trace.run.host for trace in traces}) > 1:
         raise InputError(
             "The meter's log covers several hosts. Give each host's rows in a file of their own."

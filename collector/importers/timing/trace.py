@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from collector.arrays import Array
+from collector.columns import RESERVED
 from collector.dataset.schema import (
     Column,
     Part,
@@ -16,7 +17,6 @@ from collector.dataset.schema import (
     Stream,
     make_run_id,
 )
-from collector.dataset.stream_file import RESERVED
 from collector.dataset.writer import RunWriter
 from collector.errors import InputError
 from collector.importers.cells.dates import to_datetime
@@ -82,7 +82,7 @@ class Trace:
     def start_at(self, zero_ns: int) -> None:
         """Date the file's time 0, in place of any start that perf's heading gave."""
         if self.run.time == "none" or (self.dated and self.run.source != "perf-stat"):
-            raise InputError("--start is for files that count time from their own start, and this does not.")
+            raise InputError("`start=` is for files that count time from their own start, and this does not.")
         self.origin_ns, self.dated = zero_ns + (0 if self.dated else self.origin_ns), True
 
     def digest(self) -> str:

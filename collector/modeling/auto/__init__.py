@@ -1,1 +1,1 @@
-"""`--model auto`: a physically shaped linear model, corrected by networks and trees where that helps."""
+"""The family `auto`: a physically shaped linear model, corrected by networks and trees where that helps."""

@@ -179,7 +179,7 @@ def _fit(samples: Samples, settings: FitSettings, *, auto: bool) -> Fitted:
     folds = make_folds(training, seed=settings.seed, test_all=True)
     trials = _trials(training, folds, len(counters), settings, auto=auto)
     if not trials:
-        raise InputError(f"No model with a counter fits within {settings.max_macs} MACs. Raise --max-macs.")
+        raise InputError(f"No model with a counter fits within {settings.max_macs} MACs. Raise `max_macs=`.")
     winner, reason = _winner(training, trials, folds)
     candidates = [candidate(each.name, each.predictor.macs, training, each.estimated) for each in trials]
     return Fitted(

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from collector.arrays import Array, Doubles
-from collector.dataset.schema import CLOCK_CYCLES, FREQUENCY, SECONDS, VOLTAGE, Feature
+from collector.columns import CLOCK_CYCLES, FREQUENCY, SECONDS, VOLTAGE
+from collector.dataset.schema import Feature
 from collector.modeling.emit.source import identifiers
 from collector.modeling.model import Model
 from collector.units import SECOND_NS

@@ -113,7 +113,7 @@ class _Graph:
 
 def serialised(model: Model) -> bytes:
     if not find_spec("onnx"):
-        raise InputError(f"--format onnx needs the onnx package. {_REMEDY}")
+        raise InputError(f"`format='onnx'` needs the onnx package. {_REMEDY}")
     from onnx import TensorProto, helper
 
     graph = _Graph()

@@ -39,11 +39,11 @@ def quantise_network(model: Model) -> Quantised:
     if not isinstance(model.predictor, Network) or model.macs > _MOST_MACS:
         raise InputError(
             f"Verilog takes a plain network of up to {_MOST_MACS:,} MACs, and this {model.family} model "
-            "is not one. Train with `--model ffnn --hidden 5,4,8`, or choose --format c or onnx."
+            "is not one. Train with `model='ffnn'` and `hidden='5,4,8'`, or choose `format='c'` or onnx."
         )
     quantised = quantise(model, ACCELERATOR)
     if any(isinstance(each, Affine) and each.is_wide for each in quantised.operations):
-        raise InputError("The network's sums are too large for the accelerator. Choose --format c or onnx.")
+        raise InputError("The network's sums are too large for the accelerator. Choose `format='c'` or onnx.")
     return quantised
 
 

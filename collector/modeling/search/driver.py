@@ -107,7 +107,9 @@ def _options(
                 f"and at most {_MOST_TRIALS:,} architectures in all."
             )
     elif (population, generations) != (None, None):
-        raise InputError("The grid has no population or generations. Leave them out, or use --method nsga2.")
+        raise InputError(
+            "The grid has no population or generations. Leave them out, or use `method='nsga2'`."
+        )
     return SearchOptions(
         method=cast(Method, method),
         protocol=cast(Protocol, protocol),

@@ -12,6 +12,7 @@ from collector.modeling.emit import EstimatedCost
 from collector.modeling.metrics import Errors
 from collector.modeling.network import Hidden
 from collector.modeling.predictors import Strict
+from collector.validation import explain
 
 FILE_NAME = "search.json"
 
@@ -97,10 +98,8 @@ class Search(Strict):
         try:
             search = cls.model_validate_json(path.read_bytes())
         except ValidationError as error:
-            first = error.errors()[0]
             raise InputError(
-                f"{path} is not the result of a search ({'.'.join(map(str, first['loc'])) or 'content'}: "
-                f"{first['msg']}). Run `wattrig search` again."
+                f"{path} is not the result of a search. {explain(cls, error)} Run `wattrig search` again."
             ) from None
         for each in search._trained():
             each.model = Path(folder, each.model)

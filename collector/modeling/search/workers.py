@@ -59,13 +59,17 @@ class ScoreJournal:
         path = self.folder / "identity.json"
         if not path.exists():
             if taken := [name for name in (FILE_NAME, MODELS) if (output / name).exists()]:
-                raise InputError(f"{output / taken[0]} exists, and would be overwritten. Give another -o.")
+                raise InputError(
+                    f"{output / taken[0]} exists, and would be overwritten. Give another `output=`."
+                )
             write_text(path, json.dumps(identity))
             self._log.unlink(missing_ok=True)
         try:
             earlier = TypeAdapter(dict[str, object]).validate_json(path.read_bytes())
         except ValidationError:
-            raise InputError(f"{path} is damaged, so the search cannot resume. Give another -o.") from None
+            raise InputError(
+                f"{path} is damaged, so the search cannot resume. Give another `output=`."
+            ) from None
         changes = [
             "other training rows" if name == "data" else f"{name} {earlier.get(name)}"
             for name, value in identity.items()
@@ -74,7 +78,7 @@ class ScoreJournal:
         if changes:
             raise InputError(
                 f"{output} holds a search with {' and '.join(changes)}. "
-                "Repeat its data and options to resume it, or give another -o."
+                "Repeat its data and options to resume it, or give another `output=`."
             )
 
     def record(self, stage: Stage, results: Iterable[tuple[Piece, list[float]]]) -> None:

@@ -10,7 +10,7 @@ from collector.modeling.auto.physics import weighted
 from collector.modeling.evaluation import with_features_of
 from collector.modeling.family import calibrated
 from collector.modeling.least_squares import products, solve
-from collector.modeling.loading import listed, query_for
+from collector.modeling.loading import query_for
 from collector.modeling.model import Model
 from collector.modeling.predictors import Linear
 from collector.modeling.samples import Samples
@@ -31,6 +31,7 @@ from collector.modeling.studies.validation import (
     train_if_possible,
 )
 from collector.modeling.training import build_model
+from collector.units import listed
 
 _MOST_RUNS = 16
 _COLUMNS = ("adapted_mape_percent", "from_scratch_mape_percent", "unadapted_mape_percent")
@@ -84,7 +85,7 @@ def _from_file(request: StudyRequest) -> tuple[str, Samples, Origin]:
     machines = find_machines(replace(request, sources=request.sources[1:]))
     if len(machines) != 1:
         raise InputError(
-            "After the model, give the dataset of one new machine, or choose one with --machine."
+            "After the model, give the dataset of one new machine, or choose one with `machines=`."
         )
     (machine,) = machines
     query = machine.query({"target": request.query.get("target") or model.target.name})

@@ -10,7 +10,6 @@ from collector.dataset.layout import columns_at
 from collector.errors import InputError, unknown
 from collector.events import can_count_together, machine_types
 from collector.modeling.auto.counters import rank_counters
-from collector.modeling.loading import listed
 from collector.modeling.samples import Samples
 from collector.modeling.studies.request import StudiedMachine
 from collector.modeling.studies.result import Answer, Plot
@@ -25,6 +24,7 @@ from collector.modeling.studies.validation import (
     train,
     train_if_possible,
 )
+from collector.units import listed
 
 _NO_PMU = "none"
 _STAND_IN_CODES = 0x1E0  # raw codes from here on have no counter of their own on any processor
@@ -87,7 +87,7 @@ def _with_counters(samples: Samples, counters: Sequence[int]) -> Samples:
 def _require_counters(ranked: Sequence[int]) -> None:
     if not ranked:
         raise InputError(
-            "No counter both varies and can be counted. Record others, or change --features or --pmu."
+            "No counter both varies and can be counted. Record others, or change `features=` or `pmu=`."
         )
 
 

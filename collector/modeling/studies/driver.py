@@ -16,19 +16,14 @@ from collector.modeling.studies.result import Answer, Study
 Findings = Callable[[StudyRequest], dict[str, Answer]]
 
 _MOST_FOLDS = 100
-_FLAGS = {
-    "model": "--model",
-    "max_counters": "--max-counters",
-    "pmu": "--pmu",
-    "reference_mhz": "--reference",
-}
+_OF_SOME_KINDS = ("model", "max_counters", "pmu", "reference_mhz")
 
 
 @dataclass(frozen=True)
 class Kind:
     title: str
     run: Findings
-    options: tuple[str, ...] = ("model",)  # which of `_FLAGS` it takes
+    options: tuple[str, ...] = ("model",)  # which of `_OF_SOME_KINDS` it takes
     has_models: bool = False
 
 
@@ -41,7 +36,7 @@ def _each(function: Callable[[StudiedMachine], Answer]) -> Findings:
             except InputError as error:
                 if len(machines) == 1:
                     raise
-                raise InputError(f"{machine.name}: {error} Or leave it out with --machine.") from None
+                raise InputError(f"{machine.name}: {error} Or leave it out with `machines=`.") from None
         return findings
 
     return run
@@ -80,10 +75,10 @@ def kind_named(name: str) -> str:
 def _check(kind: str, request: StudyRequest) -> None:
     if not request.sources:
         raise InputError("Give a dataset to study.")
-    for option, flag in _FLAGS.items():
+    for option in _OF_SOME_KINDS:
         if getattr(request, option) is not None and option not in KINDS[kind].options:
             owners = [name for name, each in KINDS.items() if option in each.options]
-            raise InputError(f"{flag} does not apply to the study {kind}, only to {', '.join(owners)}.")
+            raise InputError(f"`{option}=` does not apply to the study {kind}, only to {', '.join(owners)}.")
     if not 2 <= request.folds <= _MOST_FOLDS:
         raise InputError(f"Give from 2 to {_MOST_FOLDS} folds.")
     if request.seed < 0 or (request.max_counters is not None and request.max_counters < 1):

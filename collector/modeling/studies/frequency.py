@@ -8,13 +8,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from collector.columns import FREQUENCY
 from collector.dataset.layout import frequency_bounds
 from collector.dataset.power import PowerTarget
-from collector.dataset.schema import FREQUENCY, Feature
+from collector.dataset.schema import Feature
 from collector.errors import InputError
 from collector.modeling.baselines import least_squares
 from collector.modeling.family import calibrated
-from collector.modeling.loading import listed
 from collector.modeling.model import Model
 from collector.modeling.predictors import Linear
 from collector.modeling.samples import Samples
@@ -31,6 +31,7 @@ from collector.modeling.studies.validation import (
     split,
 )
 from collector.modeling.training import build_model
+from collector.units import listed
 
 _METRICS = ["GIPS", "GBS", "TPI"]
 _FEWEST_WORKLOADS = 5  # three coefficients, one to spare and one to test
@@ -49,13 +50,13 @@ def _load(machine: StudiedMachine) -> Samples:
     if len(np.setdiff1d(frequency_levels(samples), UNKNOWN_MHZ)) < 2:
         raise InputError(
             "The runs have fewer than two known frequencies. "
-            "Sweep frequency_mhz in the campaign, or import a table with --frequency."
+            "Sweep frequency_mhz in the campaign, or import a table with `frequency=`."
         )
     first, *others = samples.features
     if not asked or not (len(others) == 2 or [each.per for each in others] == [first.per]):
         raise InputError(
             "The equations take GIPS, GBS and TPI. Name a rate of instructions and one of memory traffic as "
-            f"--features A,B; TPI is then B over A. There are {listed(samples.feature_names)}."
+            f"`features=` A and B; TPI is then B over A. There are {listed(samples.feature_names)}."
         )
     return machine.prepared(samples.take(samples.active), None)
 
@@ -102,7 +103,7 @@ def _reference(levels: list[int], asked: float | None) -> int:
     if near := [level for level in levels if low <= level <= high]:
         return min(near, key=lambda level: abs(level - asked))
     raise InputError(
-        f"No run is at {asked:g} MHz. Give --reference one of {', '.join(map(str, levels))} MHz."
+        f"No run is at {asked:g} MHz. Give `reference_mhz=` one of {', '.join(map(str, levels))} MHz."
     )
 
 
@@ -148,7 +149,7 @@ def frequency_equations(machine: StudiedMachine) -> Answer:
     if not others:
         raise InputError(
             f"The equations need {_FEWEST_WORKLOADS} workloads that each ran at {reference} MHz and at one "
-            "other frequency. Add runs, or choose another --reference."
+            "other frequency. Add runs, or choose another `reference_mhz=`."
         )
     first, second = (percent(float(np.mean([row[name] or 0 for row in others]))) for name in _ERRORS)
     names = known.feature_names

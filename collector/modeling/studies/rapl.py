@@ -8,13 +8,13 @@ from collector.dataset.schema import Feature
 from collector.errors import InputError
 from collector.modeling.baselines import least_squares
 from collector.modeling.family import calibrated
-from collector.modeling.loading import listed
 from collector.modeling.predictors import Derived, Linear, Polynomial
 from collector.modeling.samples import Samples
 from collector.modeling.studies.request import StudiedMachine
 from collector.modeling.studies.result import Answer, Plot, Row
 from collector.modeling.studies.validation import blank, mape, percent, scored_workloads, split
 from collector.modeling.training import build_model
+from collector.units import listed
 
 _NODE_DOMAINS = ("node", "platform")
 _RAPL_DOMAINS = ("package", "dram")
@@ -32,8 +32,8 @@ def _load(machine: StudiedMachine) -> Samples:
     if not target or not (query.get("features") or "package" in domains):
         raise InputError(
             "This study needs RAPL's power and the node's in the same runs, and these measure "
-            f"{listed(sorted(domains)) or 'nothing'}. Record both sensors; or import one with --meter, "
-            "and name RAPL's columns with --features."
+            f"{listed(sorted(domains)) or 'nothing'}. Record both sensors; or import one with `meter=`, "
+            "and name RAPL's columns with `features=`."
         )
     columns = [PowerTarget(domain).column for domain in _RAPL_DOMAINS if domain in domains]
     features = query.get("features") or [Feature(name=name, unit="W", terms={name: 1}) for name in columns]

@@ -32,7 +32,7 @@ def steady_state(samples: Samples) -> Samples:
     if not samples.period_ns:
         raise InputError(
             "Steady state is found in a trace of power, and these rows have no time axis or are whole runs. "
-            "Leave out --steady-state, or give a shorter --period."
+            "Leave out `steady_state=True`, or give a shorter `period=`."
         )
     rows = np.flatnonzero(samples.active)
     rows = rows[np.lexsort((samples.position[rows], samples.index[rows], samples.run[rows]))]

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from collector.arrays import Flags, Floats
-from collector.dataset.schema import FREQUENCY, VOLTAGE, Feature
+from collector.columns import FREQUENCY, VOLTAGE
+from collector.dataset.schema import Feature
 from collector.errors import InputError
 from collector.modeling.auto.physics import weighted
 from collector.modeling.baselines import least_squares
 from collector.modeling.family import calibrated
-from collector.modeling.loading import listed
 from collector.modeling.model import Model
 from collector.modeling.predictors import Linear
 from collector.modeling.samples import ROW_FIELDS, Samples
@@ -30,6 +30,7 @@ from collector.modeling.studies.validation import (
     train,
     train_if_possible,
 )
+from collector.units import listed
 
 _MOST_MACHINES = 32
 
@@ -103,7 +104,7 @@ def _several(request: StudyRequest) -> list[StudiedMachine]:
     for by_host in (False, True):
         machines = find_machines(request, by_host=by_host)
         if len(machines) > _MOST_MACHINES:
-            raise InputError(f"There are over {_MOST_MACHINES} machines. Choose some with --machine.")
+            raise InputError(f"There are over {_MOST_MACHINES} machines. Choose some with `machines=`.")
         if len(machines) > 1:
             return machines
     raise InputError(
@@ -121,7 +122,7 @@ def load_fleet(request: StudyRequest) -> Fleet:
     targets = [f"{part.target.name} power per {part.target.level}" for part in parts]
     if len(set(targets)) > 1:
         each = "; ".join(f"{name} has {target}" for name, target in zip(names, targets, strict=True))
-        raise InputError(f"The machines measure different things: {each}. Choose one for all with --target.")
+        raise InputError(f"The machines measure different things: {each}. Choose one for all with `target=`.")
     parts = [
         machine.prepared(part) for machine, part in zip(machines, _shared(names, parts, request), strict=True)
     ]

@@ -7,10 +7,10 @@ import numpy as np
 from tqdm import tqdm
 
 from collector.arrays import Flags, Floats, Indices, Integers
-from collector.dataset.schema import FREQUENCY, Run
+from collector.columns import FREQUENCY
+from collector.dataset.schema import Run
 from collector.errors import InputError
 from collector.modeling.groups import Group
-from collector.modeling.loading import listed
 from collector.modeling.metrics import errors, headline_rows
 from collector.modeling.model import Model
 from collector.modeling.samples import Samples, Selection
@@ -18,6 +18,7 @@ from collector.modeling.splits import make_folds
 from collector.modeling.studies.request import StudyRequest
 from collector.modeling.studies.result import Row
 from collector.modeling.training import fit
+from collector.units import listed
 
 UNKNOWN_MHZ = 0
 

@@ -117,7 +117,7 @@ def test_a_wrong_password(simulated, opened):
 
 
 def test_a_bmc_without_dcmi(simulated, opened):
-    with pytest.raises(MeterError, match=r"DCMI failed.*--sensor ipmi"):
+    with pytest.raises(MeterError, match=r"DCMI failed.*sensors='ipmi'"):
         opened(simulated.spec("dcmi"))
 
 

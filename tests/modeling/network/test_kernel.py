@@ -97,11 +97,7 @@ def test_shapes_are_checked_before_the_kernel_sees_them():
 
 def test_narrow_vectors_give_the_same_fit_and_a_read_only_installation_caches_elsewhere(tmp_path):
     package = tmp_path / "collector"
-    shutil.copytree(
-        Path(network.__file__).parent, package / "modeling/network", ignore=lambda *_: ["__pycache__"]
-    )
-    shutil.copy(Path(network.__file__).parents[2] / "errors.py", package)
-    (package / "__init__.py").touch()
+    shutil.copytree(Path(network.__file__).parents[2], package, ignore=lambda *_: ["__pycache__"])
     (package / "modeling/network/__pycache__").touch()  # blocks the folder, even for root
     fit = "fit_network([[i] for i in range(99)], [i * i for i in range(99)], [3], Training(max_epochs=3))"
     script = (

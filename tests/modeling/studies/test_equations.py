@@ -60,7 +60,7 @@ def test_both_equations_are_recovered_and_can_be_applied(tmp_path):
 
 def test_without_the_metrics_the_features_are_named(tmp_path):
     dataset = swept(tmp_path / "d")
-    with pytest.raises(InputError, match="--features A,B"):
+    with pytest.raises(InputError, match="`features=` A and B"):
         study("frequency", dataset)
     result = study("frequency", dataset, features=["instructions", "misses"], reference_mhz=1000)
     assert coefficients(result.rows[2], "eq1") == pytest.approx([2, 400, 1], rel=1e-3)

@@ -1,8 +1,8 @@
-"""Reading the TOML files that people write, with errors that name the key and the remedy."""
+"""What people write, read and checked, with errors that name the key and the remedy."""
 
 import json
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
@@ -13,7 +13,7 @@ from collector.errors import InputError, unknown
 
 MAX_FILE_BYTES = 1_000_000
 
-Model = TypeVar("Model", bound=BaseModel)
+Checked = TypeVar("Checked", bound=BaseModel)
 Value = TypeVar("Value")
 
 
@@ -29,15 +29,16 @@ def read_toml(path: Path) -> dict[str, Any]:
     with path.open("rb") as file:
         content = file.read(MAX_FILE_BYTES + 1)
     if len(content) > MAX_FILE_BYTES:
-        raise InputError(f"{path} is larger than 1 MB, the limit for a campaign or suite file.")
+        raise InputError(f"{path} is larger than 1 MB, the limit for a TOML file.")
     try:
         return tomllib.loads(content.decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except ValueError as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from None
+        hint = ' Put odd names in quotes: ["node[1-4]"].' if "table declaration" in str(error) else ""
+        raise InputError(f"{path} is not valid TOML: {error}.{hint}") from None
     except RecursionError:
-        raise InputError(f"{path} nests too deeply to be a campaign or suite file.") from None
+        raise InputError(f"{path} nests too deeply. Settings need only a few levels.") from None
 
 
 def parse_setting(text: str) -> tuple[str, object]:
@@ -60,23 +61,30 @@ def about(subject: object) -> Iterator[None]:
         raise InputError(f"{subject}: {error}") from None
 
 
-def validate(model: type[Model], table: Mapping[str, Any]) -> Model:
+def validate(model: type[Checked], content: object) -> Checked:
     try:
-        return model.model_validate(table)
+        return model.model_validate(content)
     except ValidationError as error:
-        # A misspelt key also makes the right one missing, and the misspelling is the cause.
-        problem = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+        raise InputError(explain(model, error)) from None
+
+
+def explain(model: type[BaseModel], error: ValidationError) -> str:
+    """The first thing that is wrong, as sentences."""
+    # A misspelt key also makes the right one missing, and the misspelling is the cause.
+    problem = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
     parents, keys = _follow(model, problem["loc"][:-1])
     if problem["type"] == "extra_forbidden":
         place = f"key in [{'.'.join(parents)}]" if parents else "key"
-        raise unknown(place, str(problem["loc"][-1]), keys)
+        return str(unknown(place, str(problem["loc"][-1]), keys))
     key = ".".join(_follow(model, problem["loc"])[0])
     if problem["type"] == "missing":
-        raise InputError(f"The key `{key}` is missing.")
+        return f"The key `{key}` is missing."
     reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "It should").rstrip(".")
     if not key:
-        raise InputError(f"{reason}.")
-    raise InputError(f"`{key}` cannot be {json.dumps(problem['input'], default=str):.200}. {reason}.")
+        return f"{reason}."
+    if model.model_config.get("hide_input_in_errors"):  # it may be a password
+        return f"`{key}` is wrong. {reason}."
+    return f"`{key}` cannot be {json.dumps(problem['input'], default=str):.200}. {reason}."
 
 
 def _follow(model: type[BaseModel], location: tuple[int | str, ...]) -> tuple[list[str], list[str]]:

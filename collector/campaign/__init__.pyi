@@ -1,0 +1,9 @@
+from collector.campaign.plan import Plan as Plan
+from collector.campaign.plan import PlannedRun as PlannedRun
+from collector.campaign.plan import plan_campaign as plan_campaign
+from collector.campaign.runner import Failure as Failure
+from collector.campaign.runner import Outcome as Outcome
+from collector.campaign.runner import cancel_campaign as cancel_campaign
+from collector.campaign.runner import run_campaign as run_campaign
+from collector.campaign.runner import run_states as run_states
+from collector.campaign.runner import select_runs as select_runs

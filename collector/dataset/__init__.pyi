@@ -1,0 +1,15 @@
+from collector.dataset.exporting import export as export
+from collector.dataset.merging import merge as merge
+from collector.dataset.merging import sample_dataset as sample_dataset
+from collector.dataset.overview import info as info
+from collector.dataset.query import Query as Query
+from collector.dataset.rows import Rows as Rows
+from collector.dataset.schema import Column as Column
+from collector.dataset.schema import Feature as Feature
+from collector.dataset.schema import Job as Job
+from collector.dataset.schema import Run as Run
+from collector.dataset.schema import Sensor as Sensor
+from collector.dataset.schema import Span as Span
+from collector.dataset.schema import Stream as Stream
+from collector.dataset.schema import make_run_id as make_run_id
+from collector.dataset.store import Dataset as Dataset

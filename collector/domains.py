@@ -1,0 +1,41 @@
+"""The power domains. The agent takes this module along, so it is Python 3.6 and the standard library."""
+
+from typing import Collection, Dict, NamedTuple, Optional, Tuple
+
+
+class Domain(NamedTuple):
+    level: str  # there is one for each core, socket or machine
+    within: Tuple[str, ...] = ()  # the domains that contain it, nearest first
+    most_w: float = 100000  # far above any real part: only a broken sensor or a wrong unit reaches it
+    perf: Optional[str] = None  # its event of perf's `power` PMU
+    powercap: Optional[str] = None  # its zone within a package's
+    turbostat: Optional[str] = None  # how the names of its columns begin
+
+
+# In the order of preference for a default target.
+DOMAINS = {
+    "core": Domain("core", ("cores", "package", "node"), 200),
+    "package": Domain("socket", ("platform", "node"), 3000, perf="energy-pkg", turbostat="Pkg"),
+    "node": Domain("machine"),
+    "platform": Domain("machine", ("node",), perf="energy-psys", turbostat="Sys"),
+    "cores": Domain("socket", ("package", "node"), perf="energy-cores", powercap="core", turbostat="Cor"),
+    "dram": Domain("socket", ("platform", "node"), 2000, perf="energy-ram", powercap="dram", turbostat="RAM"),
+    "uncore": Domain("socket", ("package", "node"), perf="energy-gpu", powercap="uncore", turbostat="GFX"),
+    "l3": Domain("socket", ("package", "node")),
+}
+
+
+def domain_named(name: str) -> Domain:
+    """Any other name stands for something that spans the machine."""
+    return DOMAINS.get(name, DOMAINS["node"])
+
+
+def spellings(tool: str) -> Dict[str, str]:
+    """The domains by what `perf`, `powercap` or `turbostat` calls them."""
+    return {getattr(domain, tool): name for name, domain in DOMAINS.items() if getattr(domain, tool)}
+
+
+def containers(names: Collection[str]) -> Dict[str, str]:
+    """For each of a sensor's domains, the nearest of the others that contains it."""
+    outer = {name: [each for each in domain_named(name).within if each in names] for name in sorted(names)}
+    return {name: found[0] for name, found in outer.items() if found}

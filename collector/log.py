@@ -1,0 +1,29 @@
+"""What the library has to say while it works. Only the command line prints it, or draws it as a bar."""
+
+import logging
+from collections.abc import Collection, Iterator
+from typing import NamedTuple, TypeVar
+
+Item = TypeVar("Item")
+
+log = logging.getLogger("wattrig")
+
+
+class Progress(NamedTuple):
+    """How far some work is. A log record carries it as its attribute `progress`."""
+
+    things: str
+    done: int
+    total: int
+    status: str = ""
+
+    def log(self, level: int = logging.DEBUG) -> None:
+        """At INFO it is worth a line where there can be no bar, as in a batch job's output."""
+        log.log(level, "%s of %s %s done.", self.done, self.total, self.things, extra={"progress": self})
+
+
+def with_progress(items: Collection[Item], things: str) -> Iterator[Item]:
+    for done, item in enumerate(items):
+        Progress(things, done, len(items)).log()
+        yield item
+    Progress(things, len(items), len(items)).log()

@@ -1,0 +1,15 @@
+from collector.modeling.auto.counters import rank_counters as rank_counters
+from collector.modeling.evaluation import assess as assess
+from collector.modeling.evaluation import evaluate as evaluate
+from collector.modeling.evaluation import evaluate_predictions as evaluate_predictions
+from collector.modeling.loading import load_samples as load_samples
+from collector.modeling.loading import load_split as load_split
+from collector.modeling.metrics import Errors as Errors
+from collector.modeling.metrics import Evaluation as Evaluation
+from collector.modeling.model import Model as Model
+from collector.modeling.prediction import Estimates as Estimates
+from collector.modeling.prediction import predict as predict
+from collector.modeling.samples import Samples as Samples
+from collector.modeling.training import fit as fit
+from collector.modeling.training import train as train
+from collector.modeling.training import training_split as training_split

@@ -97,7 +97,8 @@ def test_it_resumes_after_a_kill(wattrig, lawful, finished, tmp_path):
 )
 def test_it_refuses_to_resume_another_search(wattrig, lawful, finished, change, cause):
     before = files(finished)
-    assert cause in wattrig("search", lawful.path, "-o", finished, *ARGUMENTS, change, status=2).err
+    others = [each for each in ARGUMENTS if not each.startswith(change[:5])]
+    assert cause in wattrig("search", lawful.path, "-o", finished, *others, change, status=2).err
     assert files(finished) == before
 
 

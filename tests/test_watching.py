@@ -210,12 +210,23 @@ def test_a_real_machine_beside_a_stand_in_meter(clock_model):
 
 
 @needs_cpus
+def test_a_host_and_its_sensor_may_be_named_as_text(clock_model):
+    readings = watch(
+        clock_model, "local", sensors="command:echo 42", events="cpu-clock,page-faults", duration="1s"
+    )
+    assert {each.sensor for each in readings} == {"command/node"}
+
+
+@needs_cpus
 def test_a_model_whose_counters_the_machine_lacks_is_refused(wattrig, tmp_path):
     line(rate("page-faults"), rate("stall_l3_fs")).save(tmp_path / "m.json")
     outcome = wattrig("watch", tmp_path / "m.json", "--sensor", "none", status=2)
     assert "stall_l3_fs" in outcome.err and "train a model on a recording" in outcome.err and not outcome.out
 
 
-@pytest.mark.parametrize("options", [["--interval", "1ms"], ["--duration", "soon"], ["--host", "a,b"]])
+@pytest.mark.parametrize(
+    "options",
+    [["--interval", "1ms"], ["--duration", "soon"], ["--host", "a,b"], ["--host", "a", "--host", "b"]],
+)
 def test_bad_options_are_refused_before_connecting(options, wattrig, clock_model):
     assert wattrig("watch", clock_model, *options, status=2).err.startswith("Error: ")

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from collector.cli._flags import JsonOption
+from collector.cli._flags import JsonOption, with_flags
 from collector.cli._output import columns, remark, show
+from collector.live.settings import HostOptions, Settings
 
 if TYPE_CHECKING:
     from collector.live import Recording
@@ -19,33 +20,19 @@ _INTERRUPTED = 130
 _MOST_RUNS_LISTED = 40
 
 
+@with_flags(without=["event_pass"])
 def command(
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DATASET", help="The dataset to add to.")],
     argv: Annotated[
         list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="The command to run and record.")
     ] = None,
+    *,
     duration: Annotated[
         str | None, typer.Option(help="Record for this long instead, such as 10s or 7d.")
     ] = None,
-    host: Annotated[
-        list[str] | None, typer.Option(help="An SSH host or a range such as node[01-40]; may be repeated.")
-    ] = None,
-    rate: Annotated[str | None, typer.Option(help="Samples a second on each CPU.  [default: 100Hz]")] = None,
-    events: Annotated[list[str] | None, typer.Option(help="Events or metrics, A,B; or none.")] = None,
-    cpus: Annotated[str | None, typer.Option(help="Count these CPUs, and keep the command on them.")] = None,
     workload: Annotated[str | None, typer.Option(help="The run's label, as suite/program.")] = None,
-    sensor: Annotated[
-        list[str] | None, typer.Option(help="A power sensor such as rapl or dcmi, or none; may be repeated.")
-    ] = None,
-    sudo: Annotated[
-        bool, typer.Option("--sudo", help="Measure as root; the command still runs as you.")
-    ] = False,
-    hosts_file: Annotated[Path | None, typer.Option(help="Each host's sensors and settings.")] = None,
-    pid: Annotated[
-        int | None, typer.Option(help="Count this process and its children, until it ends.")
-    ] = None,
-    cgroup: Annotated[str | None, typer.Option(help="Count this cgroup.")] = None,
-    per_socket: Annotated[bool, typer.Option("--per-socket", help="Store each socket's sum.")] = False,
+    where: HostOptions,
+    settings: Settings,
     run_per_group: Annotated[
         bool, typer.Option("--run-per-group", help="Repeat the command rather than multiplex events.")
     ] = False,
@@ -59,11 +46,7 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Record counters and power on this machine or over SSH."""
-    from collector.live import Interrupted, Settings, record
-    from collector.live.hosts import hosts_from_options
-
-    hosts = hosts_from_options(host, hosts_file, sudo=sudo, sensors=sensor)
-    settings = Settings(rate, events or (), cpus, pid, cgroup, per_socket, 0 if run_per_group else None)
+    from collector.live import Interrupted, record
 
     def echo(data: bytes, is_stderr: bool) -> None:
         stream = sys.stderr if is_stderr or as_json else sys.stdout
@@ -78,12 +61,12 @@ def command(
             argv or (),
             duration=duration,
             settings=settings,
-            hosts=hosts,
+            where=where,
             workload=workload,
-            stdin=_redirected_stdin() if not host else None,
+            stdin=None if where.hosts else _redirected_stdin(),
+            run_per_group=run_per_group,
             run_length=run_length,
             measure_lag=measure_lag,
-            on_remark=remark,
             on_output=echo,
         )
         status = int(recording.has_failed)

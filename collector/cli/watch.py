@@ -3,14 +3,13 @@ import os
 import shutil
 import sys
 from contextlib import closing, suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from collector.cli._flags import ModelArgument
-from collector.cli._output import remark, show
-from collector.errors import InputError
+from collector.cli._flags import ModelArgument, with_flags
+from collector.cli._output import show
+from collector.live.settings import HostOptions
 from collector.units import parse_hertz
 
 if TYPE_CHECKING:
@@ -64,8 +63,10 @@ class _Screen:
         self._lines = len(lines)
 
 
+@with_flags(without=["hosts"])
 def command(
     model: ModelArgument,
+    *,
     host: Annotated[str | None, typer.Option(help="An SSH host. [default: this machine]")] = None,
     interval: Annotated[str, typer.Option(help="The time between readings.")] = "1s",
     duration: Annotated[str | None, typer.Option(help="Stop after this long, rather than at Ctrl-C.")] = None,
@@ -75,28 +76,22 @@ def command(
     ] = None,
     frequency: Annotated[str | None, typer.Option(help="The set frequency, if the model needs it.")] = None,
     voltage: Annotated[float | None, typer.Option(help="The volts, if the model needs them.")] = None,
-    sensor: Annotated[list[str] | None, typer.Option(help="A power sensor to show, or none.")] = None,
-    sudo: Annotated[bool, typer.Option("--sudo", help="Measure as root.")] = False,
-    hosts_file: Annotated[Path | None, typer.Option(help="Each host's sensors and settings.")] = None,
+    where: HostOptions,
     as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSON for each reading.")] = False,
 ) -> None:
     """Show each core's power live, from counters alone, beside the sensor if there is one."""
-    from collector.live.hosts import hosts_from_options
     from collector.watching import watch
 
-    target, *others = hosts_from_options([host] if host else [], hosts_file, sudo=sudo, sensors=sensor)
-    if others:
-        raise InputError("Watch one host at a time.")
     readings = watch(
         model,
-        target,
+        host,
         interval=interval,
         duration=duration,
         rate=rate,
         events=events or (),
         frequency_mhz=parse_hertz(frequency) / 1e6 if frequency else None,
         voltage_v=voltage,
-        on_remark=lambda note: remark(f"Note: {note}"),
+        where=where,
     )
     screen = _Screen() if sys.stdout.isatty() and not as_json else None
     try:

@@ -1,8 +1,7 @@
-"""From the frames of one run to blocks of rows on the run's clock."""
+"""From the frames of one run to rows on the run's clock."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, groupby
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,9 +15,9 @@ from collector.agent.channel import (
     RECORD_UNTHROTTLE,
     SAMPLES,
 )
-from collector.arrays import Codes, Doubles, Flags, Integers
-from collector.columns import ENABLED, RUNNING
-from collector.dataset.schema import Scope
+from collector.arrays import Doubles, Flags, Integers
+from collector.columns import ENABLED, POWER, RUNNING
+from collector.dataset.rows import Rows
 from collector.errors import WattrigError
 from collector.live.agent import Frame
 from collector.live.layout import FrameLayout, MeterLayout, StreamLayout
@@ -35,13 +34,6 @@ _STOPPED_NS = 1_000_000_000
 _PERIODS_A_READING_HOLDS = 2
 
 
-class Intervals(NamedTuple):
-    start_ns: Integers
-    end_ns: Integers
-    counts: Integers  # a row for each event, and for polled series two more: the times enabled and running
-    missing: Flags
-
-
 def _sample_header(width: int) -> int:
     return RECORD_SAMPLE | (8 * width) << 48
 
@@ -55,10 +47,11 @@ def polled_records(times_ns: Integers, totals: Integers) -> bytes:
 class SeriesDecoder:
     """One CPU's, socket's or process's group. Feed it whole records, in order."""
 
-    def __init__(self, events: int, *, sampled: bool) -> None:
-        self._width = events + _OTHER_WORDS
+    def __init__(self, stream: StreamLayout, index: int, start_ns: int) -> None:
+        self._stream, self._index, self._start_ns = stream, index, start_ns
+        self._names = [*stream.stream.columns, *((ENABLED, RUNNING) if stream.timed else ())]
+        self._width = len(stream.stream.columns) + _OTHER_WORDS
         self._sample_header = _sample_header(self._width)
-        self._sampled = sampled
         self._last = np.empty((0, self._width), np.int64)
         # Positions among the samples, where `_last` is 0, of those that end a spoiled or doubtful interval.
         self._throttled: list[int] = []
@@ -66,10 +59,10 @@ class SeriesDecoder:
         self.lost_samples = 0
 
     @property
-    def last_ns(self) -> int | None:
-        return int(self._last[0, _TIME]) if len(self._last) else None
+    def reached_ns(self) -> int:
+        return int(self._last[0, _TIME]) if len(self._last) else self._start_ns
 
-    def decode(self, data: bytes) -> Intervals:
+    def decode(self, data: bytes) -> Rows:
         samples = self._samples(np.frombuffer(data, "<i8"))
         times = samples[:, _TIME]
         gains = np.subtract(samples[1:].T, samples[:-1].T, order="C")
@@ -81,16 +74,27 @@ class SeriesDecoder:
         if (times[1:] <= times[:-1]).any():
             return self._without_repeated_times(samples, missing)
         self._last = samples[-1:].copy()
-        return Intervals(times[:-1], times[1:], self._counts(gains), missing)
+        return self._rows(times, gains, missing)
 
-    def gap(self, start_ns: int, end_ns: int) -> Intervals:
-        """A missing row, or none if the stretch is empty."""
-        rows = int(end_ns > start_ns)
-        counts = self._counts(np.zeros((self._width, rows), np.int64))
-        return Intervals(np.full(rows, start_ns), np.full(rows, end_ns), counts, np.ones(rows, np.bool_))
+    def remainder(self, end_ns: int) -> Rows:
+        """The stretch after the last sample, if there is one, as a missing row."""
+        row = self._rows(
+            np.array([self.reached_ns, end_ns]), np.zeros((self._width, 1), np.int64), np.array([True])
+        )
+        return row.take(row.stop > row.start)
 
-    def _counts(self, gains: Integers) -> Integers:
-        return gains[_CLOCK + 1 : -1] if self._sampled else np.roll(gains[_ENABLED:], -2, axis=0)
+    def _rows(self, times: Integers, gains: Integers, missing: Flags) -> Rows:
+        stream, edges = self._stream, times - self._start_ns
+        counts = (
+            gains[_CLOCK + 1 : -1]
+            if stream.sampled
+            else [*gains[_RUNNING + 1 :], gains[_ENABLED], gains[_RUNNING]]
+        )
+        index, values = (
+            np.full(len(missing), self._index, np.int32),
+            dict(zip(self._names, counts, strict=False)),
+        )
+        return Rows(stream.name, stream.scope, index, edges[:-1], edges[1:], values, missing)
 
     def _samples(self, words: Integers) -> Integers:
         """The sample records as rows, after the last one of the call before. Other records are noted."""
@@ -121,7 +125,7 @@ class SeriesDecoder:
             self._after_loss.append(next_sample)
 
     def _missing(self, gains: Integers) -> Flags:
-        if not self._sampled:
+        if not self._stream.sampled:
             return np.asarray((gains[_RUNNING] == 0) & (gains[_ENABLED] > 0))
         # The group's clock shows a stop that no record tells of: that was lost, or the CPU went offline.
         uncounted_ns = gains[_TIME] - gains[_CLOCK]
@@ -132,7 +136,7 @@ class SeriesDecoder:
         missing[[position - 1 for position in self._throttled if 0 < position <= len(missing)]] = True
         return missing
 
-    def _without_repeated_times(self, samples: Integers, missing: Flags) -> Intervals:
+    def _without_repeated_times(self, samples: Integers, missing: Flags) -> Rows:
         """A sample no later than one before it is dropped. Its counts pass to the next interval."""
         times = samples[:, _TIME]
         kept = np.flatnonzero(np.concatenate([[True], times[1:] > np.maximum.accumulate(times)[:-1]]))
@@ -141,21 +145,14 @@ class SeriesDecoder:
             self._throttled.append(1)
         samples = samples[kept]
         self._last = samples[-1:].copy()
-        counts = self._counts(np.diff(samples, axis=0).T)
-        return Intervals(samples[:-1, _TIME], samples[1:, _TIME], counts, np.diff(spoiled_so_far[kept]) > 0)
-
-
-class Spans(NamedTuple):
-    start_ns: Integers
-    end_ns: Integers
-    values: Doubles  # a column for each channel; NaN is missing
+        return self._rows(samples[:, _TIME], np.diff(samples, axis=0).T, np.diff(spoiled_so_far[kept]) > 0)
 
 
 class MeterDecoder:
     """A reading in watts speaks for the time since the one before, as a meter reports what is past."""
 
     def __init__(self, meter: MeterLayout, start_ns: int) -> None:
-        self._meter = meter
+        self._meter, self._start_ns = meter, start_ns
         self._row = np.dtype([("time", "<i8"), ("values", "<f8", (len(meter.channels),))])
         self._last = np.empty(0, self._row)
         self._covered_ns = start_ns
@@ -172,7 +169,7 @@ class MeterDecoder:
         """The run lasted at least until then."""
         return self._covered_ns - self._meter.sensor.lag_ns
 
-    def decode(self, data: bytes, end_ns: int | None) -> Spans:
+    def decode(self, data: bytes, end_ns: int | None) -> list[Rows]:
         """A slow meter is not read in step with a run, so intervals are cut to its start and `end_ns`.
 
         One that lags is still telling of the run for that long after its end.
@@ -194,7 +191,7 @@ class MeterDecoder:
         else:
             amounts = np.where(np.isnan(values[:-1]), np.nan, values[1:])[kept]
         self._covered_ns = int(edges.max(initial=self._covered_ns))
-        return Spans(edges[:-1][kept], edges[1:][kept], amounts)
+        return self._rows(edges[:-1][kept], edges[1:][kept], amounts)
 
     def _stand_in_for_start(self, first: NDArray[np.void]) -> NDArray[np.void]:
         row = first.copy()
@@ -203,39 +200,33 @@ class MeterDecoder:
             row["values"] = np.nan
         return row
 
-    def remainder(self, end_ns: int) -> Spans:
+    def remainder(self, end_ns: int) -> list[Rows]:
         """The stretch after the last reading: its watts while they are fresh, and otherwise missing."""
         values: Doubles = np.full((1, len(self._meter.channels)), np.nan)
         holds_ns = _PERIODS_A_READING_HOLDS * self._meter.sensor.shortest_period_ns
         if len(self._last) and not self._meter.cumulative and end_ns - self._last["time"][0] <= holds_ns:
             values = self._last["values"]
         rows = int(end_ns > self._covered_ns)
-        return Spans(np.array([self._covered_ns])[:rows], np.array([end_ns])[:rows], values[:rows])
+        return self._rows(np.array([self._covered_ns])[:rows], np.array([end_ns])[:rows], values[:rows])
+
+    def _rows(self, start: Integers, end: Integers, values: Doubles) -> list[Rows]:
+        """Those of each domain. `values` has a column for each channel."""
+        meter, found = self._meter, []
+        for domain in dict.fromkeys(domain for domain, _ in meter.channels):
+            own = {column: index for column, (name, index) in enumerate(meter.channels) if name == domain}
+            index = np.repeat(np.array(list(own.values()), np.int32), len(start))
+            starts, ends = (np.tile(times - self._start_ns, len(own)) for times in (start, end))
+            amounts = {"energy_j" if meter.cumulative else POWER: values.T[list(own)].ravel()}
+            found.append(Rows(meter.name, f"{domain}:total", index, starts, ends, amounts))
+        return found
 
 
-@dataclass(frozen=True)
-class CounterBlock:
-    stream: str
-    scope: Scope
-    index: Codes
-    start_ns: Integers
-    end_ns: Integers
-    counts: dict[str, Integers]  # with `enabled_ns` and `running_ns` if the stream keeps them
-    missing: Flags  # rows whose counts mean nothing
-
-
-@dataclass(frozen=True)
-class PowerBlock:
-    sensor: str
-    domain: str
-    index: Codes
-    start_ns: Integers
-    end_ns: Integers
-    values: Doubles  # NaN is missing
-    in_joules: bool  # otherwise in watts
-
-
-Block = CounterBlock | PowerBlock
+def _joined(series: Sequence[Rows]) -> Rows:
+    """One stream's. A few large pieces are stored far faster than a piece for each CPU."""
+    first, arrays = series[0], ((each.index, each.start, each.end, each.missing) for each in series)
+    index, start, end, missing = map(np.concatenate, zip(*arrays, strict=True))
+    values = {name: np.concatenate([each.values[name] for each in series]) for name in first.values}
+    return Rows(first.stream, first.label, index, start, end, values, missing)
 
 
 class Decoder:
@@ -247,9 +238,7 @@ class Decoder:
         self.end_ns: int | None = None
         self.waiting_bytes = 0
         self._series = [
-            SeriesDecoder(len(stream.stream.columns), sampled=stream.sampled)
-            for stream in layout.streams
-            for _ in stream.indexes
+            SeriesDecoder(stream, index, start_ns) for stream in layout.streams for index in stream.indexes
         ]
         self._meters = [MeterDecoder(meter, start_ns) for meter in layout.meters]
         self._waiting: dict[int, list[list[bytes]]] = {
@@ -273,24 +262,25 @@ class Decoder:
             self._waiting[frame.kind][frame.tag].append(frame.payload)
             self.waiting_bytes += len(frame.payload)
 
-    def take(self) -> list[Block]:
+    def take(self) -> list[Rows]:
         """The rows that have come since the last call."""
         samples = zip(self._series, self._data(SAMPLES), strict=True)
         readings = zip(self._meters, self._data(READINGS), strict=True)
-        intervals = [series.decode(data) for series, data in samples]
-        spans = [meter.decode(data, self.end_ns) for meter, data in readings]
         self.waiting_bytes = 0
-        return self._blocks(intervals, spans)
-
-    def finish(self) -> list[Block]:
-        """The last rows. A stream that stops short gains a missing row, so that all end together."""
-        blocks = self.take()
-        reached = [series.last_ns or self.start_ns for series in self._series]
-        self.end_ns = end_ns = max(
-            [self.end_ns or self.start_ns, *reached, *(meter.reached_ns for meter in self._meters)]
+        return _gathered(
+            (series.decode(data) for series, data in samples),
+            (meter.decode(data, self.end_ns) for meter, data in readings),
         )
-        gaps = [series.gap(last_ns, end_ns) for series, last_ns in zip(self._series, reached, strict=True)]
-        return blocks + self._blocks(gaps, [meter.remainder(end_ns) for meter in self._meters])
+
+    def finish(self) -> list[Rows]:
+        """The last rows. A stream that stops short gains a missing row, so that all end together."""
+        taken = self.take()
+        reached = [each.reached_ns for decoders in (self._series, self._meters) for each in decoders]
+        self.end_ns = end_ns = max([self.end_ns or self.start_ns, *reached])
+        return taken + _gathered(
+            (series.remainder(end_ns) for series in self._series),
+            (meter.remainder(end_ns) for meter in self._meters),
+        )
 
     def _data(self, kind: int) -> Iterator[bytes]:
         for pieces in self._waiting[kind]:
@@ -298,35 +288,7 @@ class Decoder:
             pieces.clear()
             yield data
 
-    def _blocks(self, intervals: Sequence[Intervals], spans: Sequence[Spans]) -> list[Block]:
-        blocks: list[Block] = []
-        for stream in self._layout.streams:
-            own, intervals = intervals[: len(stream.indexes)], intervals[len(stream.indexes) :]
-            blocks.append(self._counter_block(stream, own))
-        for meter, rows in zip(self._layout.meters, spans, strict=True):
-            blocks += self._power_blocks(meter, rows)
-        return [block for block in blocks if len(block.index)]
 
-    def _counter_block(self, stream: StreamLayout, series: Sequence[Intervals]) -> CounterBlock:
-        fields = zip(*series, strict=True)
-        start_ns, end_ns, counts, missing = (np.concatenate(parts, axis=-1) for parts in fields)
-        index = np.repeat(np.array(stream.indexes, np.int32), [len(each.missing) for each in series])
-        names = [*stream.stream.columns, *((ENABLED, RUNNING) if stream.timed else ())]
-        start_ns -= self.start_ns
-        end_ns -= self.start_ns
-        columns = dict(zip(names, counts, strict=False))
-        return CounterBlock(stream.name, stream.scope, index, start_ns, end_ns, columns, missing)
-
-    def _power_blocks(self, meter: MeterLayout, rows: Spans) -> Iterator[PowerBlock]:
-        for domain in dict.fromkeys(domain for domain, _ in meter.channels):
-            own = [column for column, channel in enumerate(meter.channels) if channel[0] == domain]
-            indexes = np.array([meter.channels[column][1] for column in own], np.int32)
-            yield PowerBlock(
-                meter.name,
-                domain,
-                np.tile(indexes, len(rows.values)),
-                np.repeat(rows.start_ns - self.start_ns, len(own)),
-                np.repeat(rows.end_ns - self.start_ns, len(own)),
-                rows.values[:, own].ravel(),
-                meter.cumulative,
-            )
+def _gathered(series: Iterable[Rows], meters: Iterable[list[Rows]]) -> list[Rows]:
+    streams = [_joined(list(own)) for _, own in groupby(series, lambda rows: rows.stream)]
+    return [rows for rows in chain(streams, *meters) if len(rows)]

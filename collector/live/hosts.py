@@ -3,7 +3,6 @@
 import os
 import re
 import socket
-from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Literal
@@ -11,7 +10,8 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, SecretStr
 
 from collector.errors import InputError, unknown
-from collector.live.sensors import SensorSpec, parse_sensors
+from collector.live.sensors import SensorSpec
+from collector.options import AnyPath, Names, several
 from collector.units import HOST_RANGE, expand_hosts
 from collector.validation import about, read_toml, validate
 
@@ -109,16 +109,14 @@ def _read_sections(path: Path) -> list[tuple[str, dict[str, Any]]]:
     return sections
 
 
-def resolve_hosts(
-    names: Iterable[str] = (), hosts_file: str | os.PathLike[str] | None = None, **overrides: object
-) -> list[Host]:
+def resolve_hosts(names: Names = (), hosts_file: AnyPath | None = None, **overrides: object) -> list[Host]:
     """The hosts that names and ranges stand for; this machine if there are none.
 
     Each has the keys of every table of the hosts file that covers it, later tables winning, then `overrides`.
     """
     path = Path(hosts_file) if hosts_file else default_hosts_file()
     sections = _read_sections(path) if path else []
-    given = list(names)
+    given: tuple[str, ...] = several(names)
     hosts = []
     for name in dict.fromkeys(expand_hosts(",".join(given), MOST_HOSTS) if given else [LOCAL]):
         if not (parts := _DESTINATION.fullmatch(name)) or int(parts["port"] or 0) > _HIGHEST_PORT:
@@ -132,13 +130,3 @@ def resolve_hosts(
     if not hosts:
         raise InputError("The list of hosts is empty. Name one, or give no `hosts=` to measure this machine.")
     return hosts
-
-
-def hosts_from_options(
-    names: Sequence[str] | None, hosts_file: Path | None, *, sudo: bool, sensors: Sequence[str] | None
-) -> list[Host]:
-    """As the command line gives them: an option that is left out overrides nothing."""
-    overrides: dict[str, object] = {"sudo": True} if sudo else {}
-    if sensors:
-        overrides["sensors"] = parse_sensors(sensors)
-    return resolve_hosts(names or (), hosts_file, **overrides)

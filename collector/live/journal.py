@@ -4,8 +4,8 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,6 +16,7 @@ from collector.errors import InputError, WattrigError
 from collector.live.agent import Frame, read_frames
 from collector.live.layout import FrameLayout
 from collector.live.sink import RunSink
+from collector.options import AnyPath
 
 _SYNC_EVERY_S = 10.0
 _RECOVER = "import sys; from collector.live.journal import recover; recover(sys.argv[1])"
@@ -61,29 +62,22 @@ class Journal:
         self._file.close()
 
 
-class JournaledRun:
+class JournaledSink(RunSink):
+    """Unless its run is stored, it leaves a journal for `recover`."""
+
     def __init__(self, dataset: Dataset, heading: Heading) -> None:
-        self._cleanup = ExitStack()
-        sink = RunSink(dataset, heading.run.model_copy(deep=True), heading.layout, heading.start_ns)
-        self._sink = self._cleanup.enter_context(sink)
+        super().__init__(dataset, heading.run.model_copy(deep=True), heading.layout, heading.start_ns)
         self._journal = Journal(dataset.path / "staging" / f"{heading.run.run_id}.journal", heading)
-        self._cleanup.callback(self._journal.close)
 
     def add(self, frame: Frame) -> None:
-        if frame.kind not in (STDOUT, STDERR) or not self._sink.log.is_full:
+        if frame.kind not in (STDOUT, STDERR) or not self.log.is_full:
             self._journal.add(frame)
-        self._sink.add(frame)
+        super().add(frame)
 
-    def close(self, end: Callable[[RunSink], Run]) -> Run:
-        """`end` commits the run, or fails it."""
-        with self._cleanup:
-            run = end(self._sink)
-            self._journal.path.unlink()
-        return run
-
-    def leave(self) -> None:
-        """Give up on storing the run, and leave its journal for `recover`."""
-        self._cleanup.close()
+    def __exit__(self, *_: object) -> None:
+        with closing(self._journal), self._cleanup:
+            if self.is_stored:
+                self._journal.path.unlink()
 
 
 def read_journal(file: BinaryIO) -> tuple[Heading, Iterator[Frame]]:
@@ -99,7 +93,7 @@ def read_journal(file: BinaryIO) -> tuple[Heading, Iterator[Frame]]:
     return heading, whole_frames()
 
 
-def recover(path: str | os.PathLike[str]) -> list[Run]:
+def recover(path: AnyPath) -> list[Run]:
     """Store, as partial runs, what killed recordings left in a dataset."""
     dataset, runs = Dataset(path), []
     for journal in sorted(dataset.path.glob("staging/*.journal")):

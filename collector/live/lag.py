@@ -1,14 +1,15 @@
 """How far a slow sensor's readings trail the load, measured by loading every CPU in steps."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 
-from collector.agent.channel import BEGIN, STDOUT
+from collector.agent.channel import STDOUT
 from collector.arrays import Doubles
+from collector.columns import POWER
+from collector.dataset.rows import Rows
 from collector.errors import WattrigError
-from collector.live.decoding import Decoder, PowerBlock
+from collector.live.decoding import Decoder
 from collector.live.hosts import Host
 from collector.live.sensors import SensorSpec
 from collector.live.session import Session, open_session
@@ -72,31 +73,37 @@ def _measure(session: Session, step_s: float) -> list[Lag]:
     # Unequal steps put the edges at different moments of the sensor's own cycle.
     steps = [f"{step_s * (1 + 0.037 * (i % 3)):.3f}" for i in range(2 * _CYCLES + 1)]
     cpus = str(len(session.facts["cpus"]))
-    frames = session.frames(command={"argv": ["sh", "-c", _LOAD, "load", cpus, *steps]})
-    decoder = Decoder(session.layout, next(frame.tag for frame in frames if frame.kind == BEGIN))
+    start_ns, frames = next(session.runs(command={"argv": ["sh", "-c", _LOAD, "load", cpus, *steps]}))
+    decoder = Decoder(session.layout, start_ns)
     edges_ns: list[int] = []
     for frame in frames:
         decoder.add(frame)
         if frame.kind == STDOUT:
-            edges_ns += [frame.tag - decoder.start_ns] * frame.payload.count(b"\n")
+            edges_ns += [frame.tag - start_ns] * frame.payload.count(b"\n")
     if len(edges_ns) != 2 * _CYCLES:
         raise WattrigError(f"The load steps did not run on {session.host.label}. It needs sh and sleep.")
-    blocks: dict[str, list[PowerBlock]] = defaultdict(list)
-    for block in decoder.finish():
-        if isinstance(block, PowerBlock):
-            blocks[block.sensor].append(block)
-    return [fit_lag(name, *_watts(blocks[name]), np.array(edges_ns, float)) for name in slow]
+    rows = decoder.finish()
+    return [
+        fit_lag(name, *_watts([each for each in rows if each.stream == name]), np.array(edges_ns, float))
+        for name in slow
+    ]
 
 
-def _watts(blocks: list[PowerBlock]) -> tuple[Doubles, Doubles, Doubles]:
+def _watts(sensor: list[Rows]) -> tuple[Doubles, Doubles, Doubles]:
     """Starts, ends and watts of the sensor's widest domain."""
-    domain = min((block.domain for block in blocks), key=lambda name: (name != "node", name != "package"))
-    own = [block for block in blocks if block.domain == domain]
-    rows = np.concatenate([np.column_stack([block.start_ns, block.end_ns, block.values]) for block in own])
+    label = min(
+        (each.label for each in sensor), key=lambda name: (name != "node:total", name != "package:total")
+    )
+    own = [
+        np.column_stack([each.start, each.stop, *each.values.values()])
+        for each in sensor
+        if each.label == label
+    ]
+    rows = np.concatenate(own)
     spans, span_of_row = np.unique(rows[:, :2], axis=0, return_inverse=True)
     start_ns, end_ns = spans.T
     totals = np.bincount(span_of_row.ravel(), rows[:, 2]).astype(np.float64)
-    return start_ns, end_ns, totals * SECOND_NS / (end_ns - start_ns) if own[0].in_joules else totals
+    return start_ns, end_ns, totals if POWER in sensor[0].values else totals * SECOND_NS / (end_ns - start_ns)
 
 
 def fit_lag(sensor: str, start_ns: Doubles, end_ns: Doubles, watts: Doubles, edges_ns: Doubles) -> Lag:

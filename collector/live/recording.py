@@ -11,20 +11,22 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
-from collector.agent.channel import BEGIN, STDERR, STDOUT
+from collector.agent.channel import STDERR, STDOUT
 from collector.dataset import Dataset, Run, make_run_id
 from collector.dataset.schema import Status
 from collector.errors import InputError, WattrigError
 from collector.execution.verdict import describe_status
 from collector.live.agent import Frame
-from collector.live.hosts import Host, resolve_hosts
-from collector.live.journal import Heading, JournaledRun, recover, recovery_if_killed
+from collector.live.hosts import Host
+from collector.live.journal import Heading, JournaledSink, recover, recovery_if_killed
 from collector.live.lag import with_measured_lag
 from collector.live.session import Session, open_session
-from collector.live.settings import Settings
+from collector.live.settings import HostOptions, Settings
 from collector.live.sink import RunSink, load_writer
 from collector.live.size import DiskBudget
 from collector.live.transport import LinkError
+from collector.log import log
+from collector.options import AnyPath, spread
 from collector.units import SECOND_NS, parse_duration_ns
 
 _FIRST_RETRY_S = 0.5
@@ -52,7 +54,6 @@ class RecordingRequest:
     budget: DiskBudget
     stop: threading.Event
     stored: Callable[[Run], None]
-    remark: Callable[[str], None]
     output: Callable[[bytes, bool], None]
 
     @property
@@ -70,7 +71,6 @@ class HostRecording:
         self._experiment: str | None = None
         self._asked_ns = time.monotonic_ns()
         self._has_begun = False
-        self._open: JournaledRun | None = None
         self.is_recording = False
 
     def carry_out(self) -> None:
@@ -87,7 +87,7 @@ class HostRecording:
                 return
 
     def _remark(self, text: str) -> None:
-        self._request.remark(f"{self._host.label}: {text}")
+        log.info("%s: %s", self._host.label, text)
 
     def _remaining_ns(self) -> int | None:
         duration_ns = self._request.duration_ns
@@ -133,7 +133,7 @@ class HostRecording:
             else:
                 self._remark("connected, and recording.")
             command = {"argv": list(request.command), "cpus": settings.cpu_list, "stdin": request.stdin}
-            frames = session.frames(
+            runs = session.runs(
                 command=command if has_command else None,
                 duration_ns=request.duration_ns if is_first_try else self._remaining_ns(),
                 run_ns=None if has_command else request.run_ns,
@@ -141,37 +141,28 @@ class HostRecording:
             )
             self.is_recording = True
             try:
-                is_whole = not request.stop.is_set() and self._store(session, frames).status == "ok"
+                statuses = [] if request.stop.is_set() else [self._store(session, *run) for run in runs]
             finally:
                 self.is_recording = False
-                if self._open:
-                    self._open.leave()
-            return session.plan.passes if is_whole else 0
+            return session.plan.passes if statuses == ["ok"] else 0
 
-    def _store(self, session: Session, frames: Iterator[Frame]) -> Run:
-        try:
-            for frame in frames:
-                self._take(session, frame)
-        except WattrigError as error:
-            cause = str(error)
-            if self._open and self._request.command and not isinstance(error, LinkError):
-                return self._close(lambda sink: sink.fail(cause))
-            if self._open:
-                self._close(lambda sink: sink.commit(cut_short_by=cause))
-            raise
-        return self._close(lambda sink: self._conclude(sink, session))
-
-    def _take(self, session: Session, frame: Frame) -> None:
-        if frame.kind == BEGIN:
-            if self._open:
-                self._close(RunSink.commit)
-            run = self._describe(session, frame.tag)
-            heading = Heading(run=run, layout=session.layout, start_ns=frame.tag)
-            self._open, self._has_begun = JournaledRun(self._request.dataset, heading), True
-        elif self._open:
-            self._open.add(frame)
-            if frame.kind in (STDOUT, STDERR):
-                self._request.output(frame.payload, frame.kind == STDERR)
+    def _store(self, session: Session, start_ns: int, frames: Iterator[Frame]) -> Status:
+        request, self._has_begun = self._request, True
+        heading = Heading(run=self._describe(session, start_ns), layout=session.layout, start_ns=start_ns)
+        with JournaledSink(request.dataset, heading) as sink:
+            try:
+                for frame in frames:
+                    sink.add(frame)
+                    if frame.kind in (STDOUT, STDERR):
+                        request.output(frame.payload, frame.kind == STDERR)
+            except WattrigError as error:
+                if not request.command or isinstance(error, LinkError):
+                    request.stored(sink.commit(cut_short_by=str(error)))
+                    raise
+                request.stored(sink.fail(str(error)))
+            else:
+                request.stored(self._conclude(sink, session) if session.ending else sink.commit())
+            return sink.run.status
 
     def _conclude(self, sink: RunSink, session: Session) -> Run:
         session.note_ending(sink.run)
@@ -187,12 +178,6 @@ class HostRecording:
         run = session.describe(blank, start_ns)
         name = (workload or self._host.label).rpartition("/")[2]
         run.run_id = make_run_id(f"{name[:16]}-{run.started:%Y%m%d-%H%M%S}", uuid.uuid4().hex)
-        return run
-
-    def _close(self, end: Callable[[RunSink], Run]) -> Run:
-        assert self._open
-        run, self._open = self._open.close(end), None
-        self._request.stored(run)
         return run
 
 
@@ -237,19 +222,20 @@ class Interrupted(KeyboardInterrupt):
         self.recording = recording
 
 
+@spread(without={"event_pass"})
 def record(
-    dataset: str | os.PathLike[str],
+    dataset: AnyPath,
     command: Sequence[str] = (),
     *,
     duration: str | None = None,
-    settings: Settings | None = None,
-    hosts: Sequence[str | Host] = (),
+    settings: Settings,
+    where: HostOptions,
     workload: str | None = None,
-    stdin: str | None = None,
+    stdin: AnyPath | None = None,
+    run_per_group: bool = False,
     run_length: str = "5min",
     measure_lag: bool = False,
     stop: threading.Event | None = None,
-    on_remark: Callable[[str], None] = lambda _text: None,
     on_output: Callable[[bytes, bool], None] = lambda _data, _is_stderr: None,
 ) -> Recording:
     """Record `command` as one run on each host, or `duration` as a run for each `run_length`.
@@ -257,20 +243,19 @@ def record(
     With no `hosts`, this machine is recorded. `stdin` is a file there. Setting `stop` ends the recording
     early. Hosts' failures are in the result's `errors`, but a lone host's is raised if it recorded nothing.
     `measure_lag` first loads the hosts in steps, to find how far slow sensors trail the load.
-    With `settings.event_pass` 0, the command is run once for each set of events that fit the counters.
+    `run_per_group` runs the command once for each set of events that fit the counters.
+    `on_output` is given each piece of the command's output, and whether it is from standard error.
     """
-    settings = settings or Settings()
+    targets = where.resolve()
+    settings = replace(settings, event_pass=0) if run_per_group else settings
     _check(command, duration, settings)
     duration_ns = parse_duration_ns(duration) if duration else None
     if (run_ns := parse_duration_ns(run_length)) < _SHORTEST_RUN_NS:
         raise InputError(f"Runs of {run_length} are too short to store one by one. Use 100ms or more.")
-    targets = [] if hosts else resolve_hosts()
-    for host in hosts:
-        targets += [host] if isinstance(host, Host) else resolve_hosts([host])
 
     result = Recording(Dataset.create(Path(dataset)))
     for run in recover(result.dataset):
-        on_remark(f"Recovered {run.run_id} from a recording that was killed.")
+        log.info("Recovered %s from a recording that was killed.", run.run_id)
     load_writer()
     if len(targets) > _HOSTS_IN_THE_USUAL_FILE_LIMIT:
         _allow_many_files()
@@ -278,16 +263,15 @@ def record(
         dataset=result.dataset,
         settings=settings,
         command=command,
-        stdin=stdin,
+        stdin=os.fspath(stdin) if stdin else None,
         workload=workload,
         duration_ns=duration_ns,
         run_ns=run_ns,
         measure_lag=measure_lag,
         is_fleet=len(targets) > 1,
-        budget=DiskBudget(result.dataset.path, on_remark),
+        budget=DiskBudget(result.dataset.path),
         stop=stop or threading.Event(),
         stored=result.add,
-        remark=on_remark,
         output=on_output,
     )
     with recovery_if_killed(result.dataset):
@@ -330,7 +314,7 @@ def _record_together(hosts: Sequence[Host], request: RecordingRequest, result: R
         except WattrigError as error:
             result.errors[host.name] = error
             if request.is_fleet and request.is_long:
-                request.remark(f"{host.name} has dropped out: {error}")
+                log.warning("%s has dropped out: %s", host.name, error)
         except BaseException as fault:  # such as a full disk, which no host will get past
             faults.append(fault)
             request.stop.set()

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime, timedelta
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from collector.agent.channel import BEGIN, MESSAGE, READINGS, USUAL_BATCH_NS
@@ -140,7 +141,7 @@ class Session:
         if after < before:
             run.notes.append(f"The kernel lowered perf_event_max_sample_rate from {before} to {after}.")
 
-    def frames(
+    def runs(
         self,
         *,
         command: Mapping[str, object] | None = None,
@@ -148,8 +149,9 @@ class Session:
         run_ns: int | None = None,
         batch_ns: int = USUAL_BATCH_NS,
         stop: threading.Event | None = None,
-    ) -> Iterator[Frame]:
-        """Record, on the target's clock. Each run opens with BEGIN. `ending` then says what ended it."""
+    ) -> Iterator[tuple[int, Iterator[Frame]]]:
+        """Record. A run is its start, on the target's clock, and its frames. The last sets `ending`."""
+        self.ending = {}
         periods_ns = [meter.sensor.period_ns for meter in self._meters]
         if self._gateway:
             self._gateway.start("recording.record", meter_periods_ns=periods_ns[self._on_target :])
@@ -165,17 +167,10 @@ class Session:
             batch_ns=batch_ns,
             lag_ns=max((meter.sensor.lag_ns for meter in self._meters), default=0),
         )
-        latest_readings: dict[int, Frame] = {}
-        has_begun = False
         merged = self._merged(stop or threading.Event())
-        for frame in self._perf_text.translate(merged) if self._perf_text else merged:
-            has_begun |= frame.kind == BEGIN
-            if has_begun:
-                yield frame
-            if frame.kind == BEGIN:  # a slow meter's first interval starts before the run does
-                yield from latest_readings.values()
-            elif frame.kind == READINGS:
-                latest_readings[frame.tag] = frame
+        frames = _with_starts(self._perf_text.translate(merged) if self._perf_text else merged)
+        for start_ns, own in groupby(frames, lambda pair: pair[0]):
+            yield start_ns, (frame for _, frame in own)
 
     def _merged(self, stop: threading.Event) -> Iterator[Frame]:
         has_asked = False
@@ -204,6 +199,20 @@ class Session:
                 time_ns += self.agent.clock_offset_ns - self._gateway.clock_offset_ns
                 payload = time_ns.to_bytes(8, "little", signed=True) + frame.payload[8:]
                 yield Frame(READINGS, self._on_target + frame.tag, payload)
+
+
+def _with_starts(frames: Iterator[Frame]) -> Iterator[tuple[int, Frame]]:
+    """Each frame of a run, with that run's start."""
+    start_ns = None
+    latest_readings: dict[int, Frame] = {}
+    for frame in frames:
+        if frame.kind == BEGIN:  # a slow meter's first interval starts before the run does
+            start_ns = frame.tag
+            yield from ((start_ns, each) for each in (frame, *latest_readings.values()))
+        elif start_ns is not None:
+            yield start_ns, frame
+        if frame.kind == READINGS:
+            latest_readings[frame.tag] = frame
 
 
 @contextmanager

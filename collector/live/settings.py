@@ -1,39 +1,43 @@
-"""What to measure."""
+"""What to measure, and where."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from collector.errors import InputError
+from collector.options import AnyPath, Names, Options, option, several
 from collector.units import SECOND_NS, parse_cpus, parse_hertz
+
+if TYPE_CHECKING:
+    from collector.live.hosts import Host
 
 _FASTEST_HZ = 20_000
 _SLOWEST_HZ = 0.01
 
 
 @dataclass(frozen=True)
-class Settings:
-    rate: str | None = None
-    """Such as `1kHz`. By default 100 Hz, or in a long recording what the power sensor supports."""
+class Settings(Options):
+    """What to count, and how often."""
 
-    events: Sequence[str] = ()
-    """Events, metrics or sets; `none` for power alone. By default, what the processor counts at once."""
-
-    cpus: str | None = None
-    """The CPUs to count, such as `0-3`; a command is kept on them. By default all."""
-
-    pid: int | None = None
-    """Count this process, its threads and its children instead of whole CPUs."""
-
-    cgroup: str | None = None
-    """Count this cgroup instead of whole CPUs."""
-
-    per_socket: bool = False
-    """Store the sum over each socket's CPUs."""
-
-    event_pass: int | None = None
-    """Count only this one of the sets of events that fit without taking turns, numbered from 0."""
+    rate: str | None = option(
+        None,
+        "Samples a second on each CPU. By default 100Hz, or in a long recording the sensor's rate if slower.",
+    )
+    events: Sequence[str] = option(
+        (), "Events, metrics or sets, A,B; none for power alone. By default, what counts at once.", kind=list
+    )
+    cpus: str | None = option(None, "Count these CPUs, such as 0-3, and keep the command on them.")
+    pid: int | None = option(None, "Count this process and its children, until it ends.", kind=int)
+    cgroup: str | None = option(None, "Count this cgroup.")
+    per_socket: bool = option(False, "Store each socket's sum.", kind=bool)
+    event_pass: int | None = option(
+        None, "Count only this set of those that fit the counters, from 0.", kind=int
+    )
 
     def __post_init__(self) -> None:
+        events: tuple[str, ...] = several(self.events)
+        self._settle(events=events)
         if self.rate is not None and not _SLOWEST_HZ <= parse_hertz(self.rate) <= _FASTEST_HZ:
             raise InputError(f"The rate {self.rate} is out of range. Choose from 0.01Hz to 20kHz.")
         if self.cpus is not None:
@@ -56,3 +60,29 @@ class Settings:
     @property
     def counts_nothing(self) -> bool:
         return [name.lower() for name in self.events] == ["none"]
+
+
+@dataclass(frozen=True)
+class HostOptions(Options):
+    """Which machines to measure, and how. An option that is left out leaves the hosts file's choice."""
+
+    hosts: "str | Host | Iterable[str | Host]" = option(  # noqa: RUF009
+        (), "SSH hosts, or ranges such as node[01-40]. By default, this machine.", kind=list
+    )
+    hosts_file: AnyPath | None = option(None, "Each host's sensors and settings.", kind=Path)  # noqa: RUF009
+    sudo: bool = option(False, "Measure as root; a command still runs as you.", kind=bool)
+    sensors: Names | None = option(  # noqa: RUF009
+        None, "Power sensors such as rapl or dcmi, the primary one first; or none.", kind=list
+    )
+
+    def resolve(self) -> list["Host"]:
+        from collector.live.hosts import Host, resolve_hosts
+        from collector.live.sensors import parse_sensors
+
+        overrides: dict[str, object] = {"sudo": True} if self.sudo else {}
+        if self.sensors is not None:
+            overrides["sensors"] = tuple(parse_sensors(several(self.sensors)))
+        given: tuple[object, ...] = several(self.hosts)
+        ready = [host.model_copy(update=overrides) for host in given if isinstance(host, Host)]
+        names = [str(host) for host in given if not isinstance(host, Host)]
+        return ready + (resolve_hosts(names, self.hosts_file, **overrides) if names or not ready else [])

@@ -3,26 +3,24 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
 from collector.agent.channel import STDERR, STDOUT
 from collector.columns import ENABLED, RUNNING
 from collector.dataset import Dataset, Run
+from collector.dataset.rows import Rows
 from collector.live.agent import Frame
-from collector.live.decoding import Block, CounterBlock, Decoder, PowerBlock
+from collector.live.decoding import Decoder
 from collector.live.layout import FrameLayout
 
 LONGEST_LINE = 1 << 16
 
 _HEAD_BYTES = 100_000_000
 _TAIL_BYTES = 1_000_000
-
-if TYPE_CHECKING:
-    from collector.dataset.stream_file import CounterFile, PowerFile
-
 _ROWS_WRITTEN_FOR_EACH_SERIES = 25_000
 _BYTES_DECODED_FOR_EACH_SERIES = 512 << 10
 _MOST_BYTES_DECODED_AT_ONCE = 8 << 20
@@ -78,17 +76,18 @@ class RunSink:
         self.run = run
         self.decoder = Decoder(layout, start_ns)
         self._cleanup = ExitStack()
-        self._writer = writer = self._cleanup.enter_context(dataset.write(run))
-        self.log = OutputLog(writer.log_path)
+        self._writer = self._cleanup.enter_context(dataset.write(run))
+        self.log = OutputLog(self._writer.log_path)
         self._cleanup.callback(self.log.close)
-        self._counters = {each.name: writer.counters(each.name, each.stream) for each in layout.streams}
-        self._power = {each.name: writer.power(each.name, each.sensor) for each in layout.meters}
+        run.counters |= {each.name: each.stream for each in layout.streams}
+        run.sensors |= {each.name: each.sensor for each in layout.meters}
         self._sampled = {each.name for each in layout.streams if each.sampled}
         series = sum(len(each.indexes) for each in layout.streams) + len(layout.meters)
         self._batch_bytes = min(series * _BYTES_DECODED_FOR_EACH_SERIES, _MOST_BYTES_DECODED_AT_ONCE)
         self._most_unwritten_rows = series * _ROWS_WRITTEN_FOR_EACH_SERIES
-        self._unwritten_rows: Counter[object] = Counter()
+        self._unwritten_rows: Counter[str] = Counter()
         self._sampled_ns = self._unsampled_ns = 0
+        self.is_stored = False
 
     def __enter__(self) -> Self:
         return self
@@ -122,43 +121,33 @@ class RunSink:
             )
         self.log.close()
         self._writer.commit(cut_short_by=cut_short_by)
+        self.is_stored = True
         return self.run
 
     def fail(self, cause: str) -> Run:
         self.log.close()
         self._writer.fail(cause)
+        self.is_stored = True
         return self.run
 
-    def _store(self, blocks: Iterable[Block]) -> None:
-        for block in blocks:
-            file = self._store_counts(block) if isinstance(block, CounterBlock) else self._store_power(block)
-            # A small machine would take minutes to fill a row group, with memory growing all the while.
-            self._unwritten_rows[file] += len(block.index)
-            if self._unwritten_rows[file] >= self._most_unwritten_rows:
-                file.flush()
-                self._unwritten_rows[file] = 0
+    def _store(self, arrived: Iterable[Rows]) -> None:
+        for rows in arrived:
+            if rows.stream in self._sampled and not rows.is_power:
+                lengths = rows.stop - rows.start
+                self._sampled_ns += int(lengths.sum())
+                self._unsampled_ns += int(lengths[rows.missing].sum())
+            self._writer.add(_keeping_times(rows))
+            self._unwritten_rows[rows.stream] += len(rows)
+        # A small machine would take minutes to fill a row group, with memory growing all the while.
+        if max(self._unwritten_rows.values(), default=0) >= self._most_unwritten_rows:
+            self._writer.flush()
+            self._unwritten_rows.clear()
 
-    def _store_counts(self, block: CounterBlock) -> "CounterFile":
-        values = dict(block.counts)
-        if block.missing.any():
-            for name in values.keys() - {ENABLED, RUNNING}:
-                values[name] = np.ma.masked_array(values[name], block.missing)
-        if block.stream in self._sampled:
-            lengths = block.end_ns - block.start_ns
-            self._sampled_ns += int(lengths.sum())
-            self._unsampled_ns += int(lengths[block.missing].sum())
-        self._counters[block.stream].append(
-            values, start_ns=block.start_ns, end_ns=block.end_ns, scope=block.scope, index=block.index
-        )
-        return self._counters[block.stream]
 
-    def _store_power(self, block: PowerBlock) -> "PowerFile":
-        self._power[block.sensor].append(
-            energy_j=block.values if block.in_joules else None,
-            power_w=None if block.in_joules else block.values,
-            start_ns=block.start_ns,
-            end_ns=block.end_ns,
-            domain=block.domain,
-            index=block.index,
-        )
-        return self._power[block.sensor]
+def _keeping_times(rows: Rows) -> Rows:
+    """A group that never got its turn has no counts, but its times enabled and running are known."""
+    if rows.missing is None or ENABLED not in rows.values:
+        return rows
+    counts = rows.values.keys() - {ENABLED, RUNNING}
+    masked = {name: np.ma.masked_array(rows.values[name], rows.missing) for name in counts}
+    return replace(rows, values={**rows.values, **masked}, missing=None)

@@ -2,11 +2,11 @@
 
 import shutil
 import threading
-from collections.abc import Callable
 from pathlib import Path
 
 from collector.errors import InputError
 from collector.live.layout import FrameLayout
+from collector.log import log
 from collector.units import format_bytes, format_duration
 
 _STORED_BYTES_PER_COUNT = 3  # hardware counts are noisy in about their low 20 bits
@@ -32,8 +32,8 @@ def projected_bytes(layout: FrameLayout, duration_ns: int, run_ns: int) -> float
 class DiskBudget:
     """The free space under a dataset, shared out among the hosts of a recording."""
 
-    def __init__(self, folder: Path, remark: Callable[[str], None]) -> None:
-        self._folder, self._remark = folder, remark
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
         self._free = float(shutil.disk_usage(folder).free)
         self._lock = threading.Lock()
 
@@ -50,4 +50,4 @@ class DiskBudget:
                 )
             self._free -= size
         if size > _WORTH_SHOWING_BYTES or duration_ns > run_ns:
-            self._remark(projection)
+            log.info(projection)

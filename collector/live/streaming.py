@@ -1,14 +1,14 @@
 """Decoded rows without a dataset: as they are measured, or from a journal."""
 
-import os
 import threading
 import time
 from collections.abc import Iterator, Sequence
 
-from collector.agent.channel import BEGIN
-from collector.live.decoding import Block, Decoder
+from collector.dataset.rows import Rows
+from collector.live.decoding import Decoder
 from collector.live.journal import read_journal
 from collector.live.session import Session
+from collector.options import AnyPath
 from collector.units import SECOND_NS
 
 _BYTES_REPLAYED_AT_ONCE = 1 << 20
@@ -21,13 +21,12 @@ def stream_blocks(
     duration_ns: int | None = None,
     every_s: float = 0.1,
     stop: threading.Event | None = None,
-) -> Iterator[list[Block]]:
+) -> Iterator[list[Rows]]:
     """The rows that have come in each `every_s`, until the command or duration ends, or you stop asking."""
     spec = {"argv": list(command), "cpus": session.settings.cpu_list} if command else None
-    frames = session.frames(
-        command=spec, duration_ns=duration_ns, batch_ns=round(every_s * SECOND_NS), stop=stop
-    )
-    decoder = Decoder(session.layout, next(frame.tag for frame in frames if frame.kind == BEGIN))
+    runs = session.runs(command=spec, duration_ns=duration_ns, batch_ns=round(every_s * SECOND_NS), stop=stop)
+    start_ns, frames = next(runs)
+    decoder = Decoder(session.layout, start_ns)
     due = time.monotonic() + every_s
     for frame in frames:
         decoder.add(frame)
@@ -37,7 +36,7 @@ def stream_blocks(
     yield decoder.finish()
 
 
-def replay_blocks(journal: str | os.PathLike[str]) -> Iterator[list[Block]]:
+def replay_blocks(journal: AnyPath) -> Iterator[list[Rows]]:
     """The rows of frames that a `Journal` saved."""
     with open(journal, "rb") as file:
         heading, frames = read_journal(file)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from collector.agent.channel import BEGIN, MESSAGE, STDERR, STDOUT
+from collector.agent.channel import MESSAGE, STDERR, STDOUT
 from collector.dataset import Dataset, Run, Span
 from collector.errors import WattrigError
 from collector.execution.verdict import describe_status, judge, quote
@@ -106,7 +106,7 @@ def record_workload(
         for _ in range(warmups):
             if failure := _run_unrecorded(agent, command):
                 return _fail(dataset, session, run, f"Warming up, {workload.name}", *failure)
-        return _record(session, workload, run, dataset, session.frames(command=command))
+        return _record(session, workload, run, dataset, *next(session.runs(command=command)))
 
 
 def _within(folder: str, path: str | None) -> str:
@@ -136,8 +136,9 @@ def _fail(dataset: Dataset, session: Session, run: Run, step: str, trouble: str,
     return run
 
 
-def _record(session: Session, workload: Workload, run: Run, dataset: Dataset, frames: Iterator[Frame]) -> Run:
-    start_ns = next(frame.tag for frame in frames if frame.kind == BEGIN)
+def _record(
+    session: Session, workload: Workload, run: Run, dataset: Dataset, start_ns: int, frames: Iterator[Frame]
+) -> Run:
     marks = RegionMarks(workload)
     with RunSink(dataset, session.describe(run, start_ns), session.layout, start_ns) as sink:
         try:

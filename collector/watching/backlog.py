@@ -6,8 +6,9 @@ from itertools import pairwise
 import numpy as np
 
 from collector.arrays import Codes, Doubles, Integers
+from collector.columns import POWER
 from collector.dataset.align import Aligned, Intervals, align
-from collector.live.decoding import CounterBlock, PowerBlock
+from collector.dataset.rows import Rows
 from collector.units import SECOND_NS
 
 
@@ -20,20 +21,17 @@ class Backlog:
         self._series = {index: number for number, index in enumerate(indexes)}
         self._blocks: list[tuple[int, int, Intervals]] = []  # each with its first and last time
 
-    def add_counts(self, block: CounterBlock) -> None:
-        counts: Mapping[str, Integers | Doubles] = {name: block.counts[name] for name in self.names}
-        if block.missing.any():
-            counts = {name: np.where(block.missing, np.nan, values) for name, values in counts.items()}
-        self._add(block.index, block.start_ns, block.end_ns, counts)
+    def add_counts(self, rows: Rows) -> None:
+        counts = {name: rows.values[name] for name in self.names}
+        if rows.missing is not None and rows.missing.any():
+            counts = {name: np.where(rows.missing, np.nan, values) for name, values in counts.items()}
+        self._add(rows.index, rows.start, rows.stop, counts)
 
-    def add_power(self, block: PowerBlock, lag_ns: int) -> None:
+    def add_power(self, rows: Rows) -> None:
         """As watts."""
-        watts = (
-            block.values * SECOND_NS / (block.end_ns - block.start_ns) if block.in_joules else block.values
-        )
-        order = block.index.argsort(kind="stable")
-        start, end = block.start_ns[order] - lag_ns, block.end_ns[order] - lag_ns
-        self._add(block.index[order], start, end, {self.names[0]: watts[order]})
+        (values,) = rows.values.values()
+        watts = values if POWER in rows.values else values * SECOND_NS / (rows.stop - rows.start)
+        self._add(rows.index, rows.start, rows.stop, {self.names[0]: watts})
 
     def _add(
         self, index: Codes, start: Integers, end: Integers, values: Mapping[str, Integers | Doubles]

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from collector.columns import POWER
+from collector.dataset.rows import Rows
 from collector.dataset.schema import Run
-from collector.live.decoding import Block, CounterBlock
 from collector.live.layout import FrameLayout, MeterLayout
 from collector.modeling.model import Model
 from collector.units import SECOND_NS
@@ -72,7 +72,7 @@ class LiveMeter:
         self._start_ns = self._done_ns = 0
         self._sums = np.zeros((3, len(estimator.cpus)))  # of watts, estimates and estimates out of range
 
-    def readings(self, arrivals: Iterable[list[Block]]) -> Iterator[Reading]:
+    def readings(self, arrivals: Iterable[list[Rows]]) -> Iterator[Reading]:
         for blocks in arrivals:
             for block in blocks:
                 self._add(block)
@@ -84,12 +84,15 @@ class LiveMeter:
             self._estimate(end_ns)
             yield self._reading()
 
-    def _add(self, block: Block) -> None:
-        if isinstance(block, CounterBlock):
-            if backlog := self._estimator.backlogs.get(block.stream):
-                backlog.add_counts(block)
-        elif self._sensor and (block.sensor, block.domain) == (self._sensor.meter.name, self._sensor.domain):
-            self._sensor.backlog.add_power(block, self._sensor.meter.sensor.lag_ns)
+    def _add(self, rows: Rows) -> None:
+        if not rows.is_power:
+            if backlog := self._estimator.backlogs.get(rows.stream):
+                backlog.add_counts(rows)
+        elif (shown := self._sensor) and (rows.stream, rows.label) == (
+            shown.meter.name,
+            f"{shown.domain}:total",
+        ):
+            shown.backlog.add_power(rows.shifted(-shown.meter.sensor.lag_ns))
 
     def _advance(self, until_ns: int) -> Iterator[Reading]:
         while (end_ns := min(self._start_ns + self._interval_ns, self._done_ns + self._piece_ns)) <= until_ns:

@@ -1,22 +1,24 @@
 """Where a meter's counts come from: a machine, or frames that were saved from one."""
 
-import os
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 
 from collector.columns import FREQUENCY, VOLTAGE
 from collector.dataset import features
 from collector.dataset.schema import Run
 from collector.errors import InputError
 from collector.events.metrics import METRICS
-from collector.live import Host, Settings, open_session, replay_blocks, resolve_hosts, stream_blocks
+from collector.live import Host, Settings, open_session, replay_blocks, stream_blocks
 from collector.live.journal import read_journal
+from collector.live.settings import HostOptions
+from collector.log import log
 from collector.modeling.model import Model, as_model
+from collector.options import AnyPath, Names, checked, several, spread
 from collector.units import SECOND_NS, listed, parse_duration_ns
 from collector.watching.meter import LiveMeter, Reading
 
-ModelLike = Model | str | os.PathLike[str]
-Remark = Callable[[str], object]
+ModelLike = Model | AnyPath
 
 _GAUGES = (FREQUENCY, VOLTAGE)  # each has an option of its name
 _SHORTEST_SAMPLING_NS, _LONGEST_SAMPLING_NS = 50_000, 10_000_000
@@ -31,7 +33,7 @@ def _interval_ns(interval: str) -> int:
     return interval_ns
 
 
-def _gauges(model: Model, given: Mapping[str, float | None], on_remark: Remark) -> dict[str, float]:
+def _gauges(model: Model, given: Mapping[str, float | None]) -> dict[str, float]:
     """Frequency and voltage are not counted: they are stated, or never varied in training."""
     needed = {name for feature in model.features for name in features.inputs(feature)}
     ranges = dict(zip(model.feature_names, model.ranges, strict=True))
@@ -40,7 +42,8 @@ def _gauges(model: Model, given: Mapping[str, float | None], on_remark: Remark) 
         if (value := given[name]) is None:
             if name not in ranges or ranges[name][0] != ranges[name][1]:
                 raise InputError(f"The model needs {name}. Hold it steady, and give it with `{name}=`.")
-            on_remark(f"Taking {name} to be {(value := ranges[name][0]):g}, as it was throughout training.")
+            value = ranges[name][0]
+            log.info("Note: Taking %s to be %g, as it was throughout training.", name, value)
         if not 0 < value < float("inf"):
             raise InputError(f"`{name}=` must be a positive number.")
         gauges[name] = value
@@ -56,27 +59,31 @@ def _events(model: Model) -> list[str]:
     return [name for name in dict.fromkeys(names) if name not in _GAUGES]
 
 
+@spread(without={"hosts"})
 def watch(
     model: ModelLike,
-    host: Host | None = None,
+    host: Host | str | None = None,
     *,
     interval: str = "1s",
     duration: str | None = None,
     rate: str | None = None,
-    events: Sequence[str] = (),
+    events: Names = (),
     frequency_mhz: float | None = None,
     voltage_v: float | None = None,
-    on_remark: Remark = lambda _: None,
+    where: HostOptions,
 ) -> Generator[Reading, None, None]:
     """A reading for each `interval`, until `duration` has passed or you stop asking.
 
-    By default the `events` are those that the model's features name, and the `rate` is as in training.
+    By default the `host` is this machine, the `events` are those that the model's features name, and the
+    `rate` is as in training.
     """
     model, interval_ns = as_model(model), _interval_ns(interval)
     duration_ns = parse_duration_ns(duration) if duration else None
-    host = host or resolve_hosts()[0]
+    host, *others = replace(where, hosts=host or where.hosts).resolve()
+    if others:
+        raise InputError("Watch one host at a time.")
     sampling_ns = max(min(model.period_ns or interval_ns, _LONGEST_SAMPLING_NS), _SHORTEST_SAMPLING_NS)
-    settings = Settings(rate or f"{SECOND_NS / sampling_ns:f}Hz", events or _events(model))
+    settings = Settings(rate or f"{SECOND_NS / sampling_ns:f}Hz", several(events) or _events(model))
     with ExitStack() as cleanup:
         try:
             session = cleanup.enter_context(open_session(host, settings))
@@ -86,20 +93,20 @@ def watch(
                 "Otherwise, train a model on a recording of that machine."
             ) from None
         run = session.describe(Run(run_id="watch"), 0)
-        gauges = _gauges(model, {FREQUENCY: frequency_mhz, VOLTAGE: voltage_v}, on_remark)
+        gauges = _gauges(model, {FREQUENCY: frequency_mhz, VOLTAGE: voltage_v})
         meter = LiveMeter(model, run, session.layout, interval_ns, gauges)
         for note in run.notes:
-            on_remark(note)
+            log.info("Note: %s", note)
         if (known := model.trained_on.machines) and run.machine not in known:
-            on_remark(
-                f"The model was trained on {listed(known)}, and this is {run.machine}: expect large errors."
-            )
+            message = "Note: The model was trained on %s, and this is %s: expect large errors."
+            log.warning(message, listed(known), run.machine)
         yield from meter.readings(stream_blocks(session, duration_ns=duration_ns))
 
 
+@checked
 def replay(
     model: ModelLike,
-    journal: str | os.PathLike[str],
+    journal: AnyPath,
     *,
     interval: str = "1s",
     frequency_mhz: float | None = None,
@@ -109,6 +116,6 @@ def replay(
     model = as_model(model)
     with open(journal, "rb") as file:
         heading, _ = read_journal(file)
-    gauges = _gauges(model, {FREQUENCY: frequency_mhz, VOLTAGE: voltage_v}, lambda _: None)
+    gauges = _gauges(model, {FREQUENCY: frequency_mhz, VOLTAGE: voltage_v})
     meter = LiveMeter(model, heading.run, heading.layout, _interval_ns(interval), gauges)
     return meter.readings(replay_blocks(journal))

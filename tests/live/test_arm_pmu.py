@@ -48,9 +48,7 @@ def test_multiplexed_counts_scale_to_the_truth(host, tmp_path):
 
 
 def test_a_run_for_each_group(host, tmp_path):
-    dataset = record(
-        tmp_path / "data", SPIN, settings=Settings(events=EIGHT, event_pass=0), hosts=[host]
-    ).dataset
+    dataset = record(tmp_path / "data", SPIN, events=EIGHT, run_per_group=True, hosts=host).dataset
     counts = {name: count for run in dataset.runs() for name, count in totals(dataset, run)[0].items()}
     assert len({run.experiment for run in dataset.runs()}) == 1 < len(dataset.runs())
     assert counts["copy7"] == pytest.approx(counts["copy0"], rel=0.05)

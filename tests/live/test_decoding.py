@@ -32,10 +32,12 @@ def lost(count):
 
 
 def rows_of(*batches, decoder=None):
-    decoder, rows = decoder or SeriesDecoder(1, sampled=True), []
+    decoder, rows = decoder or SeriesDecoder(layout(sampled=True, period_ms=1), 0, 0), []
     for batch in batches:
-        start, end, counts, missing = decoder.decode(b"".join(batch))
-        rows += zip(start // MS, end // MS, np.where(missing, None, counts[0]), strict=True)
+        new = decoder.decode(b"".join(batch))
+        rows += zip(
+            new.start // MS, new.end // MS, np.where(new.missing, None, new.values["cycles"]), strict=True
+        )
     return rows
 
 
@@ -49,7 +51,7 @@ def test_a_run_that_ends_throttled_has_a_missing_last_row():
 
 
 def test_lost_samples_become_one_long_interval():
-    decoder = SeriesDecoder(1, sampled=True)
+    decoder = SeriesDecoder(layout(sampled=True, period_ms=1), 0, 0)
     assert rows_of([sample(0, 0), lost(499)], [sample(500, 5000)], decoder=decoder) == [(0, 500, 5000)]
     assert decoder.lost_samples == 499
 
@@ -113,7 +115,13 @@ def readings(*pairs):
 def test_readings_are_cut_to_the_run(cumulative, pairs, expected):
     decoder = MeterDecoder(meter(cumulative), 0)
     spans = [*(decoder.decode(readings(pair), 2000 * MS) for pair in pairs), decoder.remainder(2000 * MS)]
-    rows = [(a / MS, b / MS, v[0]) for span in spans for a, b, v in zip(*span, strict=True)]
+    rows = [
+        row
+        for (each,) in spans
+        for row in zip(
+            each.start / MS, each.end / MS, each.values["energy_j" if cumulative else "power_w"], strict=True
+        )
+    ]
     np.testing.assert_allclose(rows, expected)
 
 

@@ -114,10 +114,10 @@ def test_perf_text_becomes_counts_and_energy_that_end_with_the_run():
     for frame in PerfText(facts, plan.events, layout, rapl).translate(iter(frames)):
         decoder.add(frame)
     counts, power = decoder.finish()
-    assert list(counts.end_ns) == [10 * MS, 19 * MS] * 2
+    assert list(counts.end) == [10 * MS, 19 * MS] * 2
     assert list(counts.missing) == [False, False, True, False]
-    assert list(counts.counts["cycles"][~counts.missing]) == [100, 11, 22]
-    assert (list(power.index), list(power.values)) == ([0, 1, 0, 1], [18.5, 2, 1.25, 1.25])
+    assert list(counts.values["cycles"][~counts.missing]) == [100, 11, 22]
+    assert (list(power.index), list(power.values["energy_j"])) == ([0, 0, 1, 1], [18.5, 1.25, 2, 1.25])
 
 
 def test_the_perf_back_end_refuses_what_it_cannot_place():

@@ -115,9 +115,10 @@ def test_every_cpu_gets_a_ring_from_a_users_locked_memory(tmp_path):
 
 
 @needs_cpus
-def test_a_recording_takes_in_cpus_that_change(tmp_path, monkeypatch):
+def test_a_recording_takes_in_cpus_that_change(tmp_path, monkeypatch, caplog):
     """The agent watches a stand-in for the list of online CPUs."""
-    online, remarks, stop = tmp_path / "online", [], threading.Event()
+    caplog.set_level("INFO", "wattrig")
+    online, stop = tmp_path / "online", threading.Event()
     online.write_text("0")
     program = connection._agent_as_source().replace("/sys/devices/system/cpu/online", str(online))
     monkeypatch.setattr(connection, "_agent_as_source", lambda: program)
@@ -125,12 +126,12 @@ def test_a_recording_takes_in_cpus_that_change(tmp_path, monkeypatch):
     def change():
         wait_until(lambda: list(tmp_path.glob("d/staging/*.journal")))
         online.write_text("0-1")
-        wait_until(lambda: any("connected" in remark for remark in remarks))
+        wait_until(lambda: "connected" in caplog.text)
         stop.set()
 
     threading.Thread(target=change, daemon=True).start()
     host = Host(python=sys.executable, sensors=())
-    result = record(tmp_path / "d", duration="2min", hosts=[host], stop=stop, on_remark=remarks.append)
+    result = record(tmp_path / "d", duration="2min", hosts=[host], stop=stop)
     assert result.runs[0].status == "partial"
     assert "came online" in result.runs[0].cause
     assert not result.errors
@@ -156,7 +157,7 @@ def test_a_process_is_followed_with_its_threads_until_it_ends(tmp_path):
         with open_session(HERE, Settings(events=["page-faults"], pid=process.pid)) as session:
             for blocks in stream_blocks(session):
                 process.stdin.close()
-                faults += sum(block.counts["page-faults"].sum() for block in blocks)
+                faults += sum(block.values["page-faults"].sum() for block in blocks)
     assert 3000 <= faults < 4000
 
 
@@ -271,16 +272,16 @@ def test_a_lagging_meter_is_read_until_it_has_told_of_the_whole_run(tmp_path, on
 
 
 @needs_cpus
-def test_a_long_recording_is_a_series_of_runs_at_the_sensors_rate(tmp_path):
+def test_a_long_recording_is_a_series_of_runs_at_the_sensors_rate(tmp_path, caplog):
     host = Host(sensors=[{"kind": "command", "command": "echo 90", "period": "50ms"}])
-    remarks = []
-    recording = record(tmp_path, duration="1s", run_length="200ms", hosts=[host], on_remark=remarks.append)
+    caplog.set_level("INFO", "wattrig")
+    recording = record(tmp_path, duration="1s", run_length="200ms", hosts=[host])
     assert len(recording.runs) > 1
     for entry in recording.runs:
         assert_gapless(recording.dataset, entry.run_id)
         streams = recording.dataset.run(entry.run_id).counters.values()
         assert {stream.period_ns for stream in streams} == {50_000_000}
-    assert "will take about" in remarks[0]
+    assert "will take about" in caplog.messages[0]
     assert not list(tmp_path.glob("staging/*"))
 
 

@@ -2,20 +2,21 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Unpack
 
 from collector.dataset.folders import is_dataset
 from collector.errors import InputError, WattrigError
 from collector.importers.cells.text import NotATrace
 from collector.importers.files import FileImporter, FoundFile, Imported
-from collector.importers.options import NONE, ImportOptions, MappingOptions
+from collector.importers.mapping import settled
+from collector.importers.options import NONE, ImportOptions
+from collector.log import with_progress
+from collector.options import AnyPath, several, spread
+from collector.units import counted
 
 __all__ = ["ImportResult", "Imported", "import_paths"]
-
-AnyPath = str | os.PathLike[str]
 
 _SUFFIXES = re.compile(
     r"(\.(csv|tsv|tab|txt|dat|data|log|out|jsonl?|perf|parquet|pq))?(\.(gz|bz2|zst|lz4))?$", re.IGNORECASE
@@ -30,6 +31,10 @@ class ImportResult:
     dataset: Path
     files: list[Imported]
     notes: list[str]  # on the meter's log and the job table
+
+    def __repr__(self) -> str:
+        added = f"{counted(len(self.runs), 'run')} added to {str(self.dataset)!r}"
+        return f"<ImportResult: {added}; {counted(len(self.files), 'file')}, {len(self.failed):,} failed>"
 
     @property
     def runs(self) -> list[str]:
@@ -46,37 +51,36 @@ class ImportResult:
         return [file for file in self.files if file.status == "failed"]
 
 
+@spread()
 def import_paths(
     paths: AnyPath | Iterable[AnyPath],
     dataset: AnyPath,
     *,
     mapping: AnyPath | None = None,
-    progress: Callable[[Sequence[FoundFile | Path]], Iterable[FoundFile | Path]] = iter,
-    **options: Unpack[MappingOptions],
+    options: ImportOptions,
 ) -> ImportResult:
     """Add files, folders of files and simulator results to a dataset, which is made if need be.
 
-    `options` are `ImportOptions`, and override the TOML file `mapping`. A file that cannot be read is
+    `mapping` is a TOML file of options, which those given here override. A file that cannot be read is
     listed in `failed` and the others are still imported; if none can be, that is an `InputError`.
     """
-    settings = ImportOptions.of(Path(mapping) if mapping else None, options)
-    destination = Path(dataset)
-    given = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
-    importer = FileImporter(destination, settings)
-    sides = {path.resolve() for path in (settings.meter, settings.jobs) if path}
-    files = [_import(item, importer, settings) for item in progress(_find(given, sides))]
+    options = settled(options, Path(mapping) if mapping else None)
+    given = list(map(Path, several(paths)))  # type: ignore[arg-type]
+    importer = FileImporter(Path(dataset), options)
+    tables = [table for table in (importer.meter, importer.jobs) if table]
+    found = _find(given, {table.path.resolve() for table in tables})
+    files = [_import(item, importer, options) for item in with_progress(found, "files")]
     if all(file.status in ("skipped", "failed") for file in files):
         raise _nothing_imported(given, files)
     if importer.meter:
         importer.meter.close()
-    tables = [table for table in (importer.meter, importer.jobs) if table]
     notes = [f"{table.path}: {note}" for table in tables for note in table.ledger.notes]
-    return ImportResult(destination, files, notes)
+    return ImportResult(Path(dataset), files, notes)
 
 
-def _import(item: FoundFile | Path, importer: FileImporter, mapping: ImportOptions) -> Imported:
+def _import(item: FoundFile | Path, importer: FileImporter, options: ImportOptions) -> Imported:
     if isinstance(item, Path):
-        return _import_simulation(item, importer, mapping)
+        return _import_simulation(item, importer, options)
     try:
         return importer.add(item)
     except InputError as error:
@@ -84,10 +88,10 @@ def _import(item: FoundFile | Path, importer: FileImporter, mapping: ImportOptio
         return Imported(item.path, "skipped" if is_other else "failed", problem=str(error))
 
 
-def _import_simulation(folder: Path, importer: FileImporter, mapping: ImportOptions) -> Imported:
+def _import_simulation(folder: Path, importer: FileImporter, options: ImportOptions) -> Imported:
     from collector import sim
 
-    stated = mapping.label or mapping.workload
+    stated = options.label or options.workload
     workload = None if stated == NONE else stated
     try:
         run, is_new = sim.import_result(folder, importer.dataset, workload=workload)
@@ -97,7 +101,8 @@ def _import_simulation(folder: Path, importer: FileImporter, mapping: ImportOpti
     if run.status == "failed":
         return Imported(folder, "crashed", [run.run_id], problem=f"{folder}: {run.cause}")
     rows = sum(stream.summary.rows for stream in run.counters.values())
-    return Imported(folder, "imported" if is_new else "present", [run.run_id] * is_new, rows, notes=run.notes)
+    added = [run.run_id] if is_new else []
+    return Imported(folder, "imported" if added else "present", added, rows, notes=run.notes)
 
 
 def _find(paths: list[Path], excluded: set[Path]) -> list[FoundFile | Path]:

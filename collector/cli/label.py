@@ -28,7 +28,6 @@ def command(
     from collector.importers import label_runs
 
     result = label_runs(dataset, jobs, workload=workload, timezone=timezone, host=host)
-    for note in result.notes:
-        remark(note)
+    remark(*result.notes)
     text = f"Jobs read: {result.jobs:,}. Runs labelled: {len(result.labelled):,}."
     show(asdict(result), text, as_json=as_json)

@@ -3,27 +3,24 @@
 from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
 from pathlib import Path
 from typing import Literal
 
-from collector import perf_stat
 from collector.dataset import Dataset
 from collector.dataset.writer import RunWriter
 from collector.errors import InputError
 from collector.importers.cells import text
 from collector.importers.cells.dates import parse_moment
-from collector.importers.cells.delimited import is_parquet
-from collector.importers.formats import perf, table, turbostat
+from collector.importers.formats.choice import candidates, format_of
 from collector.importers.jobs import JobTable
 from collector.importers.ledger import Ledger
+from collector.importers.meter import MeterLog
 from collector.importers.options import NONE, ImportOptions
-from collector.importers.timing.meter import MeterLog
 from collector.importers.timing.trace import Trace
 
-_TAIL_BYTES = 30_000
 _THREADS = 4  # committing is mostly waiting for the disk
 
 
@@ -57,12 +54,13 @@ def _hash_of(run_id: str) -> str:
 
 
 class FileImporter:
-    def __init__(self, destination: Path, mapping: ImportOptions) -> None:
+    def __init__(self, destination: Path, options: ImportOptions) -> None:
         self._destination = destination
-        self.meter = MeterLog(mapping) if mapping.meter else None
-        self.jobs = JobTable(mapping.jobs, None, mapping.timezone) if mapping.jobs else None
-        self._start_ns = parse_moment(mapping.start, mapping.timezone) if mapping.start else None
-        self._mapping = mapping
+        self._formats = candidates(options.format)
+        self.meter = MeterLog(Path(options.meter), options) if options.meter else None
+        self.jobs = JobTable(Path(options.jobs), None, options.timezone) if options.jobs else None
+        self._start_ns = parse_moment(options.start, options.timezone) if options.start else None
+        self._options = options
 
     @cached_property
     def dataset(self) -> Dataset:
@@ -94,7 +92,7 @@ class FileImporter:
         for trace in traces:
             key = _hash_of(trace.run.run_id)
             if key in writers:
-                ledger.leave_out(len(trace.parts[0].keys["index"]), "repeating a whole run of the file")
+                ledger.leave_out(len(trace.rows[0]), "repeating a whole run of the file")
             elif key not in self._hashes:
                 if writing:
                     writing.result()
@@ -112,11 +110,11 @@ class FileImporter:
                 trace.start_at(self._start_ns)
             if self.meter:
                 metered |= self.meter.join(trace, ledger)
-            elif not trace.sensors and self._mapping.power != NONE:
+            elif not trace.run.sensors and self._options.power != NONE:
                 ledger.note("There is no power in the file. `meter=` joins a meter's log.")
             if self.jobs:
                 self._label(trace, self.jobs, ledger)
-            trace.identify(stated, self._mapping.machine)
+            trace.identify(stated, self._options.machine)
             yield trace
         if trace is None:
             raise InputError(" ".join(["The file has no rows to import.", *ledger.notes]))
@@ -125,14 +123,13 @@ class FileImporter:
 
     def _name(self, trace: Trace, source: FoundFile) -> str | None:
         """Set the run's labels, and return its workload unless that comes from the path."""
-        run, mapping = trace.run, self._mapping
-        run.host = run.host or (None if mapping.host == NONE else mapping.host)
-        run.machine = mapping.machine or source.machine
+        run, options = trace.run, self._options
+        run.host = run.host or (None if options.host == NONE else options.host)
+        run.machine = options.machine or source.machine
         if trace.labelled:
             return run.workload
-        # Only tables have columns, so elsewhere the option names the workload itself.
-        stated = mapping.label or (mapping.workload if run.source != "table" else None)
-        if stated or mapping.workload or self.jobs:
+        stated = options.label or options.workload  # with no column of that name, it is the name itself
+        if stated or self.jobs:
             run.workload = None if stated == NONE else stated
             return run.workload
         run.workload = source.workload
@@ -146,23 +143,13 @@ class FileImporter:
         ledger.count(not trace.run.jobs, "Runs that no job overlaps; check `timezone=` and the node names")
 
     def _read(self, path: Path, ledger: Ledger) -> Iterator[Trace]:
-        mapping = self._mapping
+        options, rows = self._options, 0
         if self.meter:  # then these name the meter's columns
-            mapping = mapping.model_copy(update={"power": None, "frequency": None, "voltage": None})
-        if not is_parquet(path):
-            head = text.head(path)
-            if turbostat.is_turbostat(head):
-                return turbostat.read_traces(path, mapping, ledger)
-            if dialect := perf_stat.detect(b"".join(head) + _tail(path)):
-                return perf.read_traces(path, mapping, ledger, dialect)
-        if self.meter:
-            mapping = mapping.model_copy(update={"power": NONE})
-        return table.read_traces(path, mapping, ledger)
-
-
-def _tail(path: Path) -> bytes:
-    """perf prints its summary after whatever the program has."""
-    with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - _TAIL_BYTES))
-        tail = file.read()
-    return b"" if b"\0" in tail else b"\n" + tail.partition(b"\n")[2]
+            options = replace(options, power=None, frequency=None, voltage=None)
+        name = options.format or format_of(path, self._formats)
+        for trace in self._formats[name].read(path, options, ledger):
+            if trace.rows:
+                trace.run.source = trace.run.source or name
+                rows += len(trace.rows[0])
+                yield trace
+        ledger.rows = ledger.rows or rows  # a format that leaves none out need not count them

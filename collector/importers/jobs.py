@@ -1,7 +1,6 @@
 """Workload labels for production recordings, from a table of jobs such as `sacct` prints."""
 
 import itertools
-import os
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -21,6 +20,7 @@ from collector.importers.ledger import Ledger, quoted
 from collector.importers.meaning.header import Header
 from collector.importers.meaning.quantities import words
 from collector.importers.meaning.roles import END, START
+from collector.options import AnyPath, checked
 from collector.units import SECOND_NS, expand_hosts
 
 MAX_NODES_PER_JOB = 100_000
@@ -36,9 +36,10 @@ class Labelling:
     notes: list[str]
 
 
+@checked
 def label_runs(
-    dataset: str | os.PathLike[str],
-    jobs: str | os.PathLike[str],
+    dataset: AnyPath,
+    jobs: AnyPath,
     *,
     workload: str | None = None,
     timezone: str | None = None,

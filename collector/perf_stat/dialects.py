@@ -171,7 +171,7 @@ def detect(sample: bytes) -> Dialect | None:
     if counts := [line for line in _lines(sample, "json") if '"counter-value"' in line]:
         time = r'"(interval|timestamp)"\s*:\s*\d.*'
         timed = any(re.search(time, line) for line in counts)
-        return Dialect("json", timed, time * timed + '"counter-value".*"event".*}')
+        return Dialect("json", timed, (time if timed else "") + '"counter-value".*"event".*}')
     lines = [line for line in _lines(sample, "separated") if len(line) < LONGEST_LINE]
     cells = pa.array(lines, pa.string())
     if re.search(rb"(?m)^# +time .*counts |^ +\d+\.\d{9} .*  \d", sample) and _matches(_human(True), cells):

@@ -58,22 +58,16 @@ def parse(output: bytes) -> list[PerfOutput]:
     return list(read([output], dialect, least_lines=len(output)))
 
 
-def read(blocks: Iterable[bytes], dialect: Dialect, *, least_lines: int = 0) -> Iterator[PerfOutput]:
-    """Output as it arrives, in blocks of whole lines.
-
-    An interval is given once the next has begun, and `least_lines` counts have gathered.
-    """
+def read(blocks: Iterable[bytes], dialect: Dialect, *, least_lines: int) -> Iterator[PerfOutput]:
+    """Output in blocks of whole lines. A long recording is given in parts of `least_lines` counts or more."""
     reader = _Reader(dialect)
     sections = (section for block in blocks for section in _sections(block, dialect))
-    # Reading ahead would keep a live caller waiting, and a summary's lines depend on those before.
-    reads_ahead = least_lines and dialect.timed
-    parsed = map_ahead(reader.parse, sections, per_thread=2) if reads_ahead else map(reader.parse, sections)
+    # A summary's lines depend on those before, so they cannot be read ahead.
+    parsed = map_ahead(reader.parse, sections, per_thread=2) if dialect.timed else map(reader.parse, sections)
     for section, counts in parsed:
-        if reader.waiting_lines >= least_lines > 0:
+        if reader.waiting_lines >= least_lines:
             yield from reader.flush(everything=False)
         yield from reader.feed(section, counts)
-        if not least_lines:
-            yield from reader.flush(everything=False)
     yield from reader.flush(everything=True)
 
 

@@ -66,7 +66,7 @@ def test_options_override_the_mapping_file(save, load):
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [('powr = "x"', "Did you mean 'power'"), ("power = x", "not TOML"), ("power = 3", "string")],
+    [('powr = "x"', "Did you mean 'power'"), ("power = x", "not valid TOML"), ("power = 3", "string")],
 )
 def test_a_bad_mapping_file(save, load, text, cause):
     with pytest.raises(InputError, match=cause):
@@ -76,3 +76,33 @@ def test_a_bad_mapping_file(save, load, text, cause):
 def test_a_counter_may_have_a_name_that_datasets_use(load):
     loaded = load("time,watts,scope,threads\n1,5,3,2\n2,5,3,2\n")
     assert loaded.features == ["scope_column_per_s", "threads_counter"]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"powr": "watts"}, "Did you mean 'power'"),
+        ({"power": 0}, "`power` cannot be 0. It should be a valid string"),
+        ({"counters": ["cycles", 3]}, "`counters` cannot be 3"),
+        ({"counts": "sums"}, "'deltas', 'rates' or 'totals'"),
+        ({"meter": 3}, "`meter` cannot be 3"),
+        ({"format": "perf"}, "Unknown format 'perf'"),
+    ],
+)
+def test_a_bad_option(load, options, cause):
+    with pytest.raises(InputError, match=cause):
+        load(trace(5), **options)
+
+
+def test_strings_stand_for_paths_and_lists(save, tmp_path):
+    save("time,watts\n" + "".join(f"{n},7\n" for n in range(1, 41)), "meter.csv")
+    mapping, dataset = str(save('meter = "meter.csv"', "board.toml")), str(tmp_path / "d")
+    result = import_paths(str(save(trace(5))), dataset, mapping=mapping, counters="cycles")
+    assert set(Dataset(dataset).to_pandas().power_w) == {7}
+    assert repr(result) == f"<ImportResult: 1 run added to {dataset!r}; 1 file, 0 failed>"
+
+
+def test_progress_is_logged(save, load, caplog):
+    with caplog.at_level("DEBUG", "wattrig"):
+        load([save(trace(5), "a.csv"), save(trace(6), "b.csv")])
+    assert [record.progress[:3] for record in caplog.records] == [("files", done, 2) for done in range(3)]

@@ -2,6 +2,7 @@ import pytest
 
 from collector.errors import InputError
 from collector.importers import label_runs
+from collector.importers.cells.delimited import TableFile
 from collector.importers.jobs import _nodes_in
 
 PERF = "".join(f"{n / 2:16.9f},{n},,cycles,9,100.00,,\n" for n in range(1, 21))
@@ -86,7 +87,7 @@ def test_node_lists():
         "login",
     ]
     for bad in ("n[01-0+", "n[1-999999999]", "a[1-999]b[1-999]"):
-        with pytest.raises(InputError, match="cut short|more than 100,000 hosts|is not a host"):
+        with pytest.raises(InputError, match=r"cut short|more than 100,000 hosts|is not a host"):
             _nodes_in(bad)
 
 
@@ -94,3 +95,16 @@ def test_a_run_that_the_meter_missed_keeps_its_counters(load, save):
     later = STARTED.replace("15:00", "16:00")
     loaded = load(STARTED + PERF + later + PERF, meter=save(METER, "meter.csv"))
     assert sorted(len(run.sensors) for run in loaded.runs) == [0, 1]
+
+
+def test_the_meters_log_is_read_once_and_shares_the_name_of_the_time(load, save, monkeypatch):
+    opened, pieces = [], TableFile.pieces
+    monkeypatch.setattr(TableFile, "pieces", lambda file: opened.append(file.path.name) or pieces(file))
+    meter = save("tick,watts\n1000,5\n2000,6\n3000,7\n", "meter.csv")
+    rows = load("tick,cycles\n1000,9\n2000,8\n3000,9\n", time="tick:ms", meter=meter).frame()
+    assert (rows.power_w.tolist(), opened) == ([5, 6, 7], ["meter.csv", "trace.csv"])
+
+
+def test_a_misspelt_keyword_of_labelling_gets_a_suggestion():
+    with pytest.raises(InputError, match="Did you mean 'timezone'"):
+        label_runs("dataset", "jobs.txt", time_zone="UTC")

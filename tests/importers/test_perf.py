@@ -177,7 +177,7 @@ def test_the_fast_reader_and_any_blocks_give_the_counts_printed(
         [np.nan if "<" in value or share == "0.00" else float(value) for value, share in it]
         for it in intervals
     ]
-    for least_lines in (0, 10):
+    for least_lines in (1, 10):
         recordings = list(perf_stat.read(blocks, dialect, least_lines=least_lines))
         found = np.vstack([np.hstack([event.values for event in it.events]) for it in recordings])
         np.testing.assert_array_equal(found, expected)

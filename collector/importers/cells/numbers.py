@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -12,8 +11,7 @@ from collector.arrays import Array
 from collector.errors import InputError
 from collector.importers.cells.units import parse_unit
 from collector.importers.ledger import Ledger
-
-Decimal = Literal["point", "comma"]
+from collector.importers.options import Decimal
 
 MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "None", "-", "--", "?"]
 MISSING += ["<not counted>", "<not supported>"]
@@ -109,3 +107,10 @@ def as_array(column: pa.Array) -> Array:
     values: Array = column.to_numpy(zero_copy_only=False)
     is_infinite = values.dtype.kind == "f" and np.isinf(values).any()
     return np.where(np.isinf(values), np.nan, values) if is_infinite else values
+
+
+def numbers_of(piece: pa.Table, name: str) -> Array:
+    """A column that held numbers in the table's first piece."""
+    if not is_numeric(piece[name]):
+        raise InputError(f"Column {name!r} begins with numbers and goes on with text. Split the file there.")
+    return as_array(piece[name])

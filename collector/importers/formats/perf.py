@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ from collector.importers.cells.dates import parse_moment
 from collector.importers.ledger import Ledger
 from collector.importers.meaning.columns import GIVEAWAY, NOT_ACTIVITY
 from collector.importers.options import NONE, ImportOptions
-from collector.importers.timing.grid import Grid, GridColumn, add_counters, add_rapl
+from collector.importers.timing.grid import Grid, GridColumn, Times, add_counters, add_rapl
 from collector.importers.timing.trace import Trace
 from collector.perf_stat import CountedEvent, Dialect, PerfOutput
 from collector.units import parse_duration_ns
@@ -25,16 +26,32 @@ from collector.units import parse_duration_ns
 LINES_PER_RUN = 2_000_000
 _CORE = r"S\d{1,4}(-[A-Z]+\d+)*-C\d+"
 _DOMAINS = spellings("perf") | {"energy-core": "cores"}  # as AMD's is called
+_TAIL_BYTES = 30_000
+_detect = lru_cache(maxsize=1)(perf_stat.detect)  # it is slow, and `read` asks what `recognises` did
 
 
-def read_traces(path: Path, mapping: ImportOptions, ledger: Ledger, dialect: Dialect) -> Iterator[Trace]:
-    if mapping.power:
-        mapping = mapping.model_copy(update={"power": _domain(mapping.power) or mapping.power})
+def recognises(path: Path, head: bytes) -> bool:
+    return bool(head and _dialect(path, head))
+
+
+def read(path: Path, options: ImportOptions, ledger: Ledger) -> Iterator[Trace]:
+    if not (dialect := _dialect(path, b"".join(text.head(path)))):
+        raise text.NotATrace("Found no counts as perf stat prints them. Check `format=`.")
+    if options.power:
+        options = replace(options, power=_domain(options.power) or options.power)
     for recording in perf_stat.read(text.blocks(path), dialect, least_lines=LINES_PER_RUN):
         ledger.rows += recording.lines + recording.damaged_lines
         ledger.leave_out(recording.damaged_lines, "having a count that cannot be read")
         ledger.count(recording.other_lines, "Lines that are not counts, such as the program's own output")
-        yield _trace(recording, mapping, ledger)
+        yield _trace(recording, options, ledger)
+
+
+def _dialect(path: Path, head: bytes) -> Dialect | None:
+    """The file's end counts too, since perf prints its summary after whatever the program has."""
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - _TAIL_BYTES))
+        tail = file.read()
+    return _detect(head if b"\0" in tail else head + b"\n" + tail.partition(b"\n")[2])
 
 
 def _domain(event: str) -> str | None:
@@ -42,10 +59,10 @@ def _domain(event: str) -> str | None:
     return _DOMAINS.get(match[1], match[2]) if match else None
 
 
-def _trace(recording: PerfOutput, mapping: ImportOptions, ledger: Ledger) -> Trace:
-    trace = Trace(Run(run_id="", source="perf-stat"))
+def _trace(recording: PerfOutput, options: ImportOptions, ledger: Ledger) -> Trace:
+    trace = Trace(Run(run_id="", source="perf-stat"), dated_by_heading=True)
     if recording.started:
-        trace.origin_ns, trace.dated = _start_ns(recording.started, mapping, ledger), True
+        trace.origin_ns, trace.dated = _start_ns(recording.started, options, ledger), True
     events = [_where_it_exists(event) for event in recording.events]
     uncounted = sum(np.isnan(event.values).sum() for event in events)
     ledger.count(uncounted, "Counts that perf did not give, stored as missing")
@@ -55,15 +72,14 @@ def _trace(recording: PerfOutput, mapping: ImportOptions, ledger: Ledger) -> Tra
     readings, domains = {}, {}
     for event in events:
         domain = _domain(event.name)
-        if domain and domain not in domains and mapping.power != NONE and _was_counted(event):
+        if domain and domain not in domains and options.power != NONE and _was_counted(event):
             grid = _grid(event.values, event.places, cores)
             domains[domain] = _per_socket(grid, trace.run.sockets, known=bool(cores), ledger=ledger)
         else:
             readings[event.name] = _reading(event, cores)
-    times = _times(recording, mapping, has_power=bool(domains))
-    trace.run.time = "none" if "row" in times else "measured"
-    add_counters(trace, times, readings, mapping, ledger)
-    add_rapl(trace, times, domains, "energy_j", mapping)
+    times = _times(recording, options, has_power=bool(domains))
+    add_counters(trace, times, readings, options, ledger)
+    add_rapl(trace, times, domains, "energy_j", options)
     return trace
 
 
@@ -96,24 +112,24 @@ def _running_share(event: CountedEvent, cores: list[str]) -> Array | None:
     return mean
 
 
-def _start_ns(started: str, mapping: ImportOptions, ledger: Ledger) -> int:
-    if mapping.meter and not mapping.start and ":" in started:
+def _start_ns(started: str, options: ImportOptions, ledger: Ledger) -> int:
+    if options.meter and not options.start and ":" in started:
         ledger.note("perf's start is known to the second only. Give it more exactly with `start=`.")
-    return parse_moment(started, mapping.timezone)
+    return parse_moment(started, options.timezone)
 
 
-def _times(recording: PerfOutput, mapping: ImportOptions, *, has_power: bool) -> dict[str, Array]:
+def _times(recording: PerfOutput, options: ImportOptions, *, has_power: bool) -> Times:
     edges = recording.edges_ns
-    if edges is None and mapping.duration:
-        edges = np.array([0, parse_duration_ns(mapping.duration)])
+    if edges is None and options.duration:
+        edges = np.array([0, parse_duration_ns(options.duration)])
     if edges is not None:
-        return {"start_ns": edges[:-1], "end_ns": edges[1:]}
+        return edges[:-1], edges[1:]
     if has_power:
         raise InputError(
             "The output has energy but not the elapsed time: its running times are sums over an unknown "
             "number of sockets. Give the time as in `duration='10s'`, or record with -I or -e duration_time."
         )
-    return {"row": np.zeros(1, np.int64)}
+    return np.zeros(1, np.int64), None
 
 
 def _where_it_exists(event: CountedEvent) -> CountedEvent:

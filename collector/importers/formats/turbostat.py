@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from math import isnan
 from pathlib import Path
@@ -20,7 +20,7 @@ from collector.importers.cells.dates import NO_TIME, parse_stamps
 from collector.importers.ledger import Ledger
 from collector.importers.meaning.columns import GIVEAWAY, NOT_ACTIVITY
 from collector.importers.options import ImportOptions
-from collector.importers.timing.grid import Grid, GridColumn, add_counters, add_rapl
+from collector.importers.timing.grid import Grid, GridColumn, Times, add_counters, add_rapl
 from collector.importers.timing.timeline import lay_out
 from collector.importers.timing.trace import Trace
 from collector.units import MAX_CPUS, SECOND_NS, parse_duration_ns
@@ -38,8 +38,8 @@ _NUMBER = re.compile(r"-?\d{1,20}(\.\d*)?([eE][-+]?\d\d?)?")
 _COUNT = re.compile(r"IRQ|SMI|NMI|POLL[-+]?|C\d\w*[-+]?|CoreThr")
 
 
-def is_turbostat(head: list[bytes]) -> bool:
-    lines = [line.decode(errors="replace").rstrip() for line in head if line.strip()]
+def recognises(path: Path, head: bytes) -> bool:
+    lines = [line.decode(errors="replace").rstrip() for line in head.splitlines() if line.strip()]
     return any(_is_header(line) and _numbers(below) for line, below in pairwise(lines))
 
 
@@ -69,7 +69,7 @@ def _numbers(line: str) -> list[float] | None:
 
 
 @dataclass
-class _Table:
+class _Section:
     """Intervals that have the same columns. Each is a list of rows, the summary first."""
 
     names: list[str]
@@ -78,13 +78,13 @@ class _Table:
     cells: int = 0
 
 
-def read_traces(path: Path, mapping: ImportOptions, ledger: Ledger) -> Iterator[Trace]:
-    if mapping.power:
-        domain = _domain(mapping.power.partition(":")[0])
-        mapping = mapping.model_copy(update={"power": domain or mapping.power})
+def read(path: Path, options: ImportOptions, ledger: Ledger) -> Iterator[Trace]:
+    if options.power:
+        domain = _domain(options.power.partition(":")[0])
+        options = replace(options, power=domain or options.power)
     elapsed_ns = 0
     for table in _tables(path, ledger):
-        step_ns = parse_duration_ns(mapping.duration) if mapping.duration else table.interval_ns
+        step_ns = parse_duration_ns(options.duration) if options.duration else table.interval_ns
         dated = _CLOCK in table.names
         if dated:
             stamps = _stamps(table)
@@ -103,13 +103,13 @@ def read_traces(path: Path, mapping: ImportOptions, ledger: Ledger) -> Iterator[
             origin = int(line.start_ns[rows][0]) // 1000 * 1000
             run = Run(run_id="", source="turbostat", time="measured" if dated else "nominal")
             trace = Trace(run, origin, dated=dated)
-            times = {"start_ns": line.start_ns[rows] - origin, "end_ns": line.end_ns[rows] - origin}
+            times = line.start_ns[rows] - origin, line.end_ns[rows] - origin
             grids = _grids(table.names, [table.intervals[row] for row in line.rows[rows]], ledger)
-            _fill(trace, times, grids, mapping, ledger)
+            _fill(trace, times, grids, options, ledger)
             yield trace
 
 
-def _stamps(table: _Table) -> Array:
+def _stamps(table: _Section) -> Array:
     column = table.names.index(_CLOCK)
     stamps = parse_stamps(pa.array([rows[0][column] for rows in table.intervals]), _CLOCK, "s", None).ns
     if (stamps == NO_TIME).any():
@@ -117,8 +117,8 @@ def _stamps(table: _Table) -> Array:
     return stamps
 
 
-def _tables(path: Path, ledger: Ledger) -> Iterator[_Table]:
-    table = _Table([], None)
+def _tables(path: Path, ledger: Ledger) -> Iterator[_Section]:
+    table = _Section([], None)
     for names, rows, interval_ns in _blocks(path, ledger):
         # With --Summary the header is printed once and every row is an interval. Else it precedes each.
         has_dash = [any(np.isnan(row[: len(names)])) and not np.isnan(row[-1]) for row in rows[:2]]
@@ -127,7 +127,7 @@ def _tables(path: Path, ledger: Ledger) -> Iterator[_Table]:
             if (names, interval_ns) != (table.names, table.interval_ns) or table.cells > _CELLS_PER_RUN:
                 if table.intervals:
                     yield table
-                table = _Table(names, interval_ns)
+                table = _Section(names, interval_ns)
             table.intervals.append([row + [np.nan] * (len(names) - len(row)) for row in interval])
             table.cells += len(interval) * len(names)
     if table.intervals:
@@ -195,9 +195,7 @@ def _reading(name: str, grid: Grid) -> GridColumn:
     return GridColumn(grid, Column(kind="ratio" if name == "IPC" else "gauge", unit=unit, event=name), unfit)
 
 
-def _fill(
-    trace: Trace, times: dict[str, Array], grids: dict[str, Grid], mapping: ImportOptions, ledger: Ledger
-) -> None:
+def _fill(trace: Trace, times: Times, grids: dict[str, Grid], options: ImportOptions, ledger: Ledger) -> None:
     if (packages := grids.get("Package")) and packages.scope == "cpu":
         sockets = np.fmax.reduce(packages.values, axis=0)
         pairs = zip(packages.indexes, sockets, strict=True)
@@ -208,6 +206,6 @@ def _fill(
             domains[domain] = grid.summed("socket", [trace.run.sockets.get(cpu, 0) for cpu in grid.indexes])
         elif name not in _TOPOLOGY:
             readings[FREQUENCY if name == "Bzy_MHz" else name] = _reading(name, grid)
-    add_counters(trace, times, readings, mapping, ledger)
+    add_counters(trace, times, readings, options, ledger)
     in_joules = any(name.endswith("_J") for name in grids)
-    add_rapl(trace, times, domains, "energy_j" if in_joules else "power_w", mapping)
+    add_rapl(trace, times, domains, "energy_j" if in_joules else "power_w", options)

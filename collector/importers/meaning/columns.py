@@ -1,6 +1,7 @@
 """How the remaining columns of a table are stored, and which of them a model may use."""
 
 import re
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from collector.arrays import Array
@@ -43,7 +44,7 @@ def _matching(names: list[str], pattern: str) -> tuple[list[str], bool]:
     return [], False
 
 
-def choose_features(reasons: dict[str, str | None], patterns: list[str], ledger: Ledger) -> set[str]:
+def choose_features(reasons: dict[str, str | None], patterns: Sequence[str], ledger: Ledger) -> set[str]:
     """Of columns and why each is unfit, those that a model may use. A glob does not outweigh a reason."""
     names = list(reasons)
     parts = [part.strip() for it in patterns for part in ([it] if _matching(names, it)[0] else it.split(","))]
@@ -61,7 +62,7 @@ def choose_features(reasons: dict[str, str | None], patterns: list[str], ledger:
     return asked | {name for name in offered if not reasons[name]}
 
 
-def _numeric_columns(header: Header, roles: Roles, asked: list[str], ledger: Ledger) -> list[str]:
+def _numeric_columns(header: Header, roles: Roles, asked: Sequence[str], ledger: Ledger) -> list[str]:
     others = [name for name in header.names if name not in roles.names]
     text = [name for name in others if name not in header.numeric]
     if named := [name for name in text if name in asked]:
@@ -74,17 +75,17 @@ def _numeric_columns(header: Header, roles: Roles, asked: list[str], ledger: Led
 
 
 def describe_columns(
-    header: Header, roles: Roles, mapping: ImportOptions, ledger: Ledger
+    header: Header, roles: Roles, options: ImportOptions, ledger: Ledger
 ) -> tuple[dict[str, Column], Counts]:
-    names = _numeric_columns(header, roles, mapping.counters, ledger)
+    names = _numeric_columns(header, roles, options.counters, ledger)
     reasons = {name: _unfit_reason(name, header.quantity(name)) for name in names}
-    features = choose_features(reasons, mapping.counters, ledger)
+    features = choose_features(reasons, options.counters, ledger)
     counted = [
         name
         for name in names
         if not reasons[name] and header.quantity(name) in (None, "time") and not quantities.is_gauge(name)
     ]
-    counts = mapping.counts or _likely_counts(header, roles, [it for it in counted if it in features], ledger)
+    counts = options.counts or _likely_counts(header, roles, [it for it in counted if it in features], ledger)
     if counts == "totals":
         counted = _running_totals(header, roles, counted, ledger)
     columns = {}

@@ -45,6 +45,10 @@ class Header:
                 return self.names[matches[0]]
         return None
 
+    def has(self, spec: str) -> bool:
+        """Whether there is a column for `NAME` or `NAME:UNIT`."""
+        return bool(self.find(spec) or self.find(spec.rpartition(":")[0]))
+
     def resolve(self, spec: str) -> tuple[str, str | None]:
         """The column and the unit of `NAME` or `NAME:UNIT`."""
         name, _, unit = spec.rpartition(":")

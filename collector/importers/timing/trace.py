@@ -1,22 +1,13 @@
-"""A run in memory: what every importer produces, and how it is stored."""
+"""A run in memory: what every format produces, and how it is identified and stored."""
 
 import hashlib
-from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from collector.arrays import Array
 from collector.columns import RESERVED
-from collector.dataset.schema import (
-    Column,
-    Part,
-    Run,
-    Scope,
-    Sensor,
-    Stream,
-    make_run_id,
-)
+from collector.dataset.rows import Rows
+from collector.dataset.schema import Run, Sensor, Stream, make_run_id
 from collector.dataset.writer import RunWriter
 from collector.errors import InputError
 from collector.importers.cells.dates import to_datetime
@@ -27,88 +18,74 @@ def column_name(name: str) -> str:
     return f"{name}_column" if name in RESERVED else name
 
 
-@dataclass(frozen=True, kw_only=True)
-class Rows:
-    keys: dict[str, Array]  # `index`, with `start_ns` and `end_ns` or else `row`
-    values: dict[str, Array]
-
-    @property
-    def period_ns(self) -> int | None:
-        return None if "row" in self.keys else usual_length(self.keys["start_ns"], self.keys["end_ns"])
-
-    def take(self, rows: Array) -> Self:
-        keys, values = ({name: it[rows] for name, it in part.items()} for part in (self.keys, self.values))
-        return replace(self, keys=keys, values=values)
-
-    def shifted(self, ns: int) -> Self:
-        times = {key: self.keys[key] + ns for key in ("start_ns", "end_ns")}
-        return replace(self, keys=self.keys | times)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Counters(Rows):
-    columns: dict[str, Column]
-    scope: Scope
-
-
-@dataclass(frozen=True, kw_only=True)
-class Power(Rows):
-    """`values` has `energy_j` or `power_w`."""
-
-    domain: str
-    part: Part = "total"
-
-
 @dataclass
 class Trace:
-    run: Run
+    """A run, its rows and its clock. A format fills it by `add`; importing gives it its id and periods."""
+
+    run: Run = field(default_factory=lambda: Run(run_id=""))
     origin_ns: int = 0  # what the file's clock read at the run's time 0
     dated: bool = False  # that clock is Unix time
+    dated_by_heading: bool = False  # the rows count from their own start, so `start=` may correct the date
     labelled: bool = False  # the file itself says which workload ran
-    counters: dict[str, Counters] = field(default_factory=dict)
-    sensors: dict[str, tuple[Sensor, list[Power]]] = field(default_factory=dict)
+    rows: list[Rows] = field(default_factory=list, init=False)
 
-    @property
-    def parts(self) -> list[Rows]:
-        return [*self.counters.values(), *(power for _, powers in self.sensors.values() for power in powers)]
+    def add(self, declared: Stream | Sensor, rows: Rows) -> None:
+        """Rows of counters with their `Stream`, or of power with their `Sensor`."""
+        if isinstance(declared, Sensor) != rows.is_power:
+            raise ValueError(f"A Sensor's label is like node:total, a Stream's like cpu. Not {rows.label!r}.")
+        if not len(rows):
+            return
+        if rows.end is None:
+            self.run.time = "none"
+        elif declared.period_ns is None:
+            declared = declared.model_copy(update={"period_ns": usual_length(rows.start, rows.end)})
+        if isinstance(declared, Sensor):
+            self.run.sensors.setdefault(rows.stream, declared)
+        else:
+            self.run.counters.setdefault(rows.stream, declared)
+        self.rows.append(rows)
 
     @property
     def span_ns(self) -> tuple[int, int]:
         """On the file's clock."""
-        start = min(int(part.keys["start_ns"].min()) for part in self.parts)
-        end = max(int(part.keys["end_ns"].max()) for part in self.parts)
+        start = min(int(rows.start.min()) for rows in self.rows)
+        end = max(int(rows.stop.max()) for rows in self.rows)
         return self.origin_ns + start, self.origin_ns + end
 
     def start_at(self, zero_ns: int) -> None:
-        """Date the file's time 0, in place of any start that perf's heading gave."""
-        if self.run.time == "none" or (self.dated and self.run.source != "perf-stat"):
+        """Date the file's time 0."""
+        if self.run.time == "none" or (self.dated and not self.dated_by_heading):
             raise InputError("`start=` is for files that count time from their own start, and this does not.")
         self.origin_ns, self.dated = zero_ns + (0 if self.dated else self.origin_ns), True
 
-    def digest(self) -> str:
-        """Of what would be stored, and so the same however the file was named, compressed or spelt."""
-        digest = hashlib.sha256()
-        for part in self.parts:
-            described = {key: it for key, it in vars(part).items() if key not in ("keys", "values")}
-            digest.update(repr((described, list(part.values))).encode())
-            for array in (*part.keys.values(), *part.values.values()):
-                digest.update(np.ascontiguousarray(array).data)
-        return digest.hexdigest()
-
     def identify(self, *labels: str | None) -> None:
-        identity = [self.digest(), self.origin_ns, self.run.host, *labels]
+        identity = [self._digest(), self.origin_ns, self.run.host, *labels]
         self.run.run_id = make_run_id(self.run.workload, identity)
         self.run.started = to_datetime(self.origin_ns) if self.dated else None
 
+    def _digest(self) -> str:
+        """Of what would be stored, and so the same however the file was named, compressed or spelt."""
+        digest = hashlib.sha256()
+        streams = [(False, name) for name in self.run.counters] + [(True, name) for name in self.run.sensors]
+        for rows in sorted(self.rows, key=lambda rows: streams.index((rows.is_power, rows.stream))):
+            digest.update(self._description(rows).encode())
+            for array in (rows.start, rows.end, rows.index, *rows.values.values(), rows.missing):
+                if array is not None:
+                    digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()
+
+    def _description(self, rows: Rows) -> str:
+        """Stored ids rest on this exact text. With any other, importing a file again would add it twice."""
+        if rows.is_power:
+            domain, _, part = rows.label.rpartition(":")
+            return f"({{'domain': {domain!r}, 'part': {part!r}}}, {list(rows.values)!r})"
+        columns = ", ".join(
+            f"{name!r}: Column(kind={it.kind!r}, unit={it.unit!r}, event={it.event!r}, feature={it.feature})"
+            for name, it in self.run.counters[rows.stream].columns.items()
+        )
+        return f"({{'columns': {{{columns}}}, 'scope': {rows.label!r}}}, {list(rows.values)!r})"
+
     def write(self, writer: RunWriter) -> None:
-        """Write the streams and close them, so that many runs can wait for their commit in little memory."""
-        for name, counters in self.counters.items():
-            file = writer.counters(name, Stream(columns=counters.columns, period_ns=counters.period_ns))
-            file.append(counters.values, scope=counters.scope, **counters.keys)
-            file.close()
-        for name, (sensor, powers) in self.sensors.items():
-            readings = writer.power(name, sensor.model_copy(update={"period_ns": powers[0].period_ns}))
-            for power in powers:
-                arrays: dict[str, Any] = power.keys | power.values
-                readings.append(domain=power.domain, part=power.part, **arrays)
-            readings.close()
+        for rows in self.rows:
+            writer.add(rows)
+        writer.close()

@@ -1,0 +1,204 @@
+"""Placing a table's rows in time, a piece of the table at once."""
+
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from collector.arrays import Array
+from collector.errors import InputError
+from collector.importers.cells.dates import NO_TIME, Stamps, parse_stamps
+from collector.importers.cells.numbers import is_numeric, numbers_of
+from collector.importers.ledger import Ledger
+from collector.importers.meaning import quantities
+from collector.importers.meaning.roles import Clock, Roles
+from collector.importers.timing.timeline import lay_out, usual_step
+
+MAX_RUNS = 20_000
+_LONGEST_ROW_NS = 2**60
+_MOST_JITTER, _MOST_OVERLAP = 0.02, 0.1  # as shares of a row's length
+
+
+class Placing:
+    """For each row of a piece, its interval and the row before it in its series."""
+
+    def __init__(self, piece: pa.Table, stamps: Stamps | None, rows_before: int) -> None:
+        self.piece, self.stamps, self._rows_before = piece, stamps, rows_before
+        self.dated = bool(stamps and stamps.dated)
+        self.time: Literal["measured", "nominal"] = "measured"
+        # `stretch` is -1 for a row that is not stored, and `previous` for the first of a series.
+        self.start_ns, self.end_ns, self.stretch, self.previous = np.full((4, piece.num_rows), -1)
+
+    @property
+    def stored(self) -> Array:
+        stored: Array = self.stretch >= 0
+        return stored
+
+    def runs(self, roles: Roles) -> list[Array]:
+        """The rows of each host, workload and stretch of time."""
+        labels = _codes(self.piece, roles.host, roles.workload)
+        runs = _groups(np.flatnonzero(self.stored), labels, self.stretch)
+        if len(runs) > MAX_RUNS:
+            raise InputError(
+                f"The table would become {len(runs):,} runs, and the limit is {MAX_RUNS:,}. "
+                "Check `workload=`, or use `time='none'` if the rows do not follow each other in time."
+            )
+        return runs
+
+    def intervals(self, rows: Array) -> tuple[Array, int, Array, Array | None]:
+        """A run's rows in order of time, its time 0, and their `start` and `end` as in `Rows`."""
+        if not self.stamps:
+            return rows, 0, rows + self._rows_before, None
+        rows = rows[np.argsort(self.end_ns[rows], kind="stable")]
+        origin_ns = int(self.start_ns[rows].min()) // 1000 * 1000
+        return rows, origin_ns, self.start_ns[rows] - origin_ns, self.end_ns[rows] - origin_ns
+
+
+class Placer:
+    """Places the pieces of one table in turn. `amount` is the column that best shows a row's length."""
+
+    def __init__(
+        self, roles: Roles, timezone: str | None, amount: str | None, totals: bool, ledger: Ledger
+    ) -> None:
+        self.roles, self.ledger = roles, ledger
+        self._timezone, self._amount, self._totals = timezone, amount, totals
+        self._carried = pa.table({})
+        self._stored_already = 0  # of the carried rows, which are there for the next to start from
+        self._rows_before = 0
+
+    def place(self, piece: pa.Table, *, is_last: bool) -> Placing:
+        roles = self.roles
+        if self._carried.num_rows:
+            piece = pa.concat_tables([self._carried, piece], promote_options="permissive")
+        stamps = self._stamps(piece, roles.time, roles.time.name) if roles.time else None
+        rows = np.arange(piece.num_rows)
+        held = rows[:0]
+        if stamps:
+            usable = stamps.ns != NO_TIME
+            self.ledger.leave_out((~usable).sum(), "having no readable time")
+            rows = rows[usable]
+            if roles.core and not is_last:  # the last epoch's other cores may be in the next piece
+                earlier = np.flatnonzero(stamps.ns[rows] != stamps.ns[rows[-1]])
+                cut = earlier[-1] + 1 if len(earlier) else len(rows)
+                rows, held = rows[:cut], rows[cut:]
+        series = self._series(piece, rows, stamps)
+        placing = self._lay_out(piece, series, stamps)
+        placing.stretch[: self._stored_already] = -1
+        latest = np.array([members[-1] for members in series if stamps or self._totals], np.int64)
+        self._carried, self._stored_already = piece.take(np.append(np.sort(latest), held)), len(latest)
+        self._rows_before += piece.num_rows - self._carried.num_rows
+        return placing
+
+    def _stamps(self, piece: pa.Table, clock: Clock, name: str) -> Stamps:
+        cells = piece[name].combine_chunks()
+        if clock.date:
+            dates = piece[clock.date].combine_chunks().cast(pa.string())
+            cells = pc.binary_join_element_wise(dates, cells.cast(pa.string()), " ")
+        stamps = parse_stamps(cells, name, clock.unit, self._timezone)
+        if stamps.doubt:
+            self.ledger.note(f"The intervals are known, but not the date. {stamps.doubt}")
+        if (stamps.ns == NO_TIME).mean() > 0.5:
+            raise InputError(f"Most rows have no time in column {name!r}. Choose another with `time=`.")
+        return stamps
+
+    def _series(self, piece: pa.Table, rows: Array, stamps: Stamps | None) -> list[Array]:
+        """The rows of each host and core; of each workload too, unless they took turns on one clock."""
+        series = _groups(rows, _codes(piece, self.roles.host, self.roles.core))
+        if stamps and all((np.diff(stamps.ns[members]) > 0).all() for members in series):
+            return series
+        return _groups(rows, _codes(piece, self.roles.host, self.roles.core, self.roles.workload))
+
+    def _lay_out(self, piece: pa.Table, series: list[Array], stamps: Stamps | None) -> Placing:
+        placing = Placing(piece, stamps, self._rows_before)
+        step = usual_step(stamps.ns[stamps.ns != NO_TIME]) if stamps else 0
+        lengths = self._lengths(piece, stamps)
+        amounts = numbers_of(piece, self._amount) if self._amount else None
+        if stamps and not step and lengths is None:
+            raise InputError(
+                "The time never changes, so the length of a row is unknown. Choose another column with "
+                "`time=`, give the length with `duration=`, or use `time='none'`."
+            )
+        if stamps:
+            self._check_one_row_per_stamp(piece, series[0], stamps)
+        for members in series:
+            stretch = np.zeros(len(members), np.int64)
+            if stamps:
+                own = None if amounts is None else amounts[members]
+                line = lay_out(stamps.ns[members], step or 1, self.ledger, totals=self._totals, amounts=own)
+                members, stretch = members[line.rows], line.stretch
+                placing.start_ns[members], placing.end_ns[members] = line.start_ns, line.end_ns
+                placing.time = "nominal" if line.nominal else placing.time
+            placing.stretch[members] = stretch
+            placing.previous[members[1:]] = np.where(np.diff(stretch) == 0, members[:-1], -1)
+        if self._totals:
+            self._drop(placing, placing.previous < 0, "being the first reading of running totals")
+        if lengths is not None:
+            has_length = (lengths > 0) & (lengths < _LONGEST_ROW_NS)
+            self._drop(placing, ~has_length, "having no duration")
+            placing.start_ns = placing.end_ns - np.where(has_length, lengths, 1).astype(np.int64)
+            if stamps:
+                _join_up(placing)
+        return placing
+
+    def _lengths(self, piece: pa.Table, stamps: Stamps | None) -> Array | None:
+        """How long each row lasted, if the table says."""
+        clock, duration = self.roles.time, self.roles.duration
+        if duration:
+            return np.rint(numbers_of(piece, duration.name) * duration.unit.scale)
+        if not (stamps and clock and clock.start):
+            return None
+        if stamps.doubt:
+            raise InputError(stamps.doubt)
+        starts = self._stamps(piece, clock, clock.start).ns
+        return np.where(starts == NO_TIME, 0, stamps.ns - starts)
+
+    def _check_one_row_per_stamp(self, piece: pa.Table, rows: Array, stamps: Stamps) -> None:
+        """Rows that share their times may be of different sockets or servers, and not a fast logger's."""
+        repeats = np.diff(stamps.ns[rows]) == 0
+        if repeats.sum() < 0.4 * len(rows):
+            return
+        for name in piece.column_names:
+            is_name = quantities.is_identifier(name) or not is_numeric(piece[name])
+            if is_name and name not in self.roles.names:
+                codes = _codes(piece, name)[rows]
+                if np.diff(codes)[repeats].all() and 3 * len(np.unique(codes)) <= len(rows):
+                    raise InputError(
+                        f"Each time has a row for every {name!r}. If those are CPUs, add `core={name!r}`; "
+                        f"if each has its own power, add `host={name!r}`."
+                    )
+
+    def _drop(self, placing: Placing, which: Array, reason: str) -> None:
+        self.ledger.leave_out((which & placing.stored)[self._stored_already :].sum(), reason)
+        placing.stretch[which] = -1
+
+
+def _codes(piece: pa.Table, *names: str | None) -> Array:
+    """One number for each combination of values in these columns, in order of appearance."""
+    codes = np.zeros(piece.num_rows, np.int64)
+    for name in filter(None, names):
+        cells = piece[name].combine_chunks()
+        cells = pc.utf8_lower(cells) if pa.types.is_string(cells.type) else cells  # FFT is fft
+        encoded = pc.dictionary_encode(cells, null_encoding="encode")
+        codes = codes * len(encoded.dictionary) + encoded.indices.to_numpy()
+    return codes
+
+
+def _groups(rows: Array, *keys: Array) -> list[Array]:
+    """`rows` divided by their keys, each group in its original order."""
+    rows = rows[np.lexsort([key[rows] for key in reversed(keys)])]
+    changes = np.logical_or.reduce([np.diff(key[rows]) != 0 for key in keys])
+    return np.split(rows, np.flatnonzero(changes) + 1) if len(rows) else []
+
+
+def _join_up(placing: Placing) -> None:
+    """Stated lengths disagree a little with the stamps, and tables would be null wherever they do."""
+    rows = np.flatnonzero((placing.previous >= 0) & placing.stored)
+    previous_end, start = placing.end_ns[placing.previous[rows]], placing.start_ns[rows]
+    gap = (start - previous_end) / (placing.end_ns[rows] - start)
+    if 2 * (gap < -_MOST_OVERLAP).sum() > len(rows):
+        raise InputError(
+            "Rows last longer than the time from one to the next. Check the unit of their length, "
+            "or use `time='none'` if they ran side by side."
+        )
+    placing.start_ns[rows] = np.where(gap < _MOST_JITTER, previous_end, start)

@@ -77,9 +77,9 @@ def write_finished_campaign(folder: Path, size: Size) -> str:
 
 
 def plan_api(folder: Path) -> Callable[[], object]:
-    from collector.campaign import plan_campaign, run_states
+    from collector.campaign import plan_campaign
 
-    return lambda: run_states(plan_campaign(folder / "campaign.toml").runs, folder / "data")
+    return lambda: plan_campaign(folder / "campaign.toml").states(folder / "data")
 
 
 def plan_cli(folder: Path) -> Callable[[], object]:

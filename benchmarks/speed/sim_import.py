@@ -69,11 +69,10 @@ def _into_new_dataset(inputs: Path, store: Callable[[Path], object]) -> Callable
 
 
 def ours_api(inputs: Path) -> Callable[[], object]:
-    from collector.dataset import Dataset
     from collector.sim import import_result
 
     def store(output: Path) -> None:
-        run, _ = import_result(inputs / "result", Dataset.create(output))
+        run, _ = import_result(inputs / "result", output)
         assert run.status == "ok", run.cause
 
     return _into_new_dataset(inputs, store)

@@ -5,5 +5,9 @@ from collector.campaign.runner import Failure as Failure
 from collector.campaign.runner import Outcome as Outcome
 from collector.campaign.runner import cancel_campaign as cancel_campaign
 from collector.campaign.runner import run_campaign as run_campaign
-from collector.campaign.runner import run_states as run_states
-from collector.campaign.runner import select_runs as select_runs
+from collector.campaign.target import Attempt as Attempt
+from collector.campaign.target import CampaignPath as CampaignPath
+from collector.campaign.target import Case as Case
+from collector.campaign.target import PreparedTarget as PreparedTarget
+from collector.campaign.target import Target as Target
+from collector.campaign.target import Variant as Variant

@@ -1,23 +1,31 @@
 """Expanding a campaign into runs, checking all of them before any starts."""
 
+import fnmatch
 import itertools
 import math
-import os
 import random
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, Literal, Self
 
 from collector.campaign.program import Program
 from collector.campaign.spec import Campaign, Sweep, read_campaign
 from collector.campaign.suites import Suites
-from collector.campaign.target import Case, Target
+from collector.campaign.target import Case, PreparedTarget, Variant
 from collector.columns import FREQUENCY
+from collector.dataset import Dataset
+from collector.dataset.folders import is_dataset
 from collector.dataset.schema import Run, Scalar, make_run_id
-from collector.errors import InputError
+from collector.errors import InputError, unknown
 from collector.execution.workload import Workload
+from collector.options import AnyPath, Names, checked, several
+from collector.units import counted
 from collector.validation import about
+
+State = Literal["missing", "done", "failed"]
 
 MAX_RUNS = 200_000
 
@@ -26,12 +34,12 @@ MAX_RUNS = 200_000
 class PlannedRun:
     run_id: str
     case: Case
-    variant: Mapping[str, Scalar]
+    variant: Variant
     experiment: str | None  # shared by runs that differ only in their event group
 
     @property
     def workload(self) -> str:
-        return _label(self.case)
+        return self.case.label
 
     @property
     def input(self) -> str | None:
@@ -40,6 +48,16 @@ class PlannedRun:
     @property
     def threads(self) -> int:
         return sum(workload.threads for workload in self.case.workloads)
+
+    @property
+    def point(self) -> dict[str, Scalar | None]:
+        """What sets it apart from its workload's other runs, besides `sweep`."""
+        return {
+            "input": self.input,
+            "threads": self.threads,
+            "repeat": self.case.repeat,
+            **self.variant.values,
+        }
 
     @property
     def sweep(self) -> dict[str, Scalar]:
@@ -61,37 +79,90 @@ class PlannedRun:
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Plan:
+    """A campaign's runs, in the order they start."""
+
     campaign: Campaign
-    runs: list[PlannedRun]  # in the order they start
-    left_out: list[str]  # why part of the target, such as one host, cannot be used
+    target: PreparedTarget
+    runs: list[PlannedRun]
 
-    def command(self, run: PlannedRun, folder: Path) -> list[str]:
-        """The run's exact command, were `folder` its working directory."""
-        return self.campaign.target.command(run.case, run.variant, folder)
+    def __repr__(self) -> str:
+        return f"<Plan of {self.campaign.path}: {counted(len(self.runs), 'run')}>"
+
+    def select(self, only: Names | None) -> Self:
+        """With the runs whose id or workload matches a pattern; with all of them if there is none."""
+        patterns: tuple[str, ...] = several(only)
+        if not patterns:
+            return self
+        names = {name for run in self.runs for name in (run.run_id, run.workload)}
+        chosen: set[str] = set()
+        for pattern in patterns:
+            if not (matches := fnmatch.filter(names, pattern)):
+                raise unknown("run or workload", pattern, {run.workload for run in self.runs})
+            chosen.update(matches)
+        return replace(
+            self, runs=[run for run in self.runs if run.run_id in chosen or run.workload in chosen]
+        )
+
+    def states(self, output: AnyPath) -> dict[str, State]:
+        """How far each run is in the dataset at `output`, which need not exist."""
+        known: dict[str, State] = {}
+        if is_dataset(output):
+            dataset = Dataset(output)
+            known |= dict.fromkeys(dataset.failed_ids(), "failed")
+            known |= dict.fromkeys(dataset.run_ids(), "done")
+        return {run.run_id: known.get(run.run_id, "missing") for run in self.runs}
+
+    def rows(self, output: AnyPath = "DATASET") -> list[dict[str, Any]]:
+        """What a dry run lists: each run, with its state and exact commands for the dataset at `output`."""
+        states, work = self.states(output), Path(output, "work").absolute()
+        return [
+            {
+                "run_id": run.run_id,
+                "workload": run.workload,
+                **run.point,
+                "sweep": run.sweep,
+                "state": states[run.run_id],
+                "setup": [step for workload in run.case.workloads for step in workload.setup],
+                "command": self.target.command(run.case, run.variant, work / run.run_id),
+            }
+            for run in self.runs
+        ]
 
 
+def tally(states: Iterable[State]) -> str:
+    counts = Counter(states)
+    each = ", ".join(f"{count:,} {state}" for state, count in sorted(counts.items()))
+    return f"{counted(counts.total(), 'run')}: {each}"
+
+
+@checked
 def plan_campaign(
-    campaign: str | os.PathLike[str], *, settings: Mapping[str, object] | None = None, offline: bool = True
+    campaign: AnyPath,
+    *,
+    only: Names | None = None,
+    settings: Mapping[str, object] | None = None,
+    offline: bool = True,
 ) -> Plan:
     """Check a campaign file and list its runs. Offline, this needs no simulator and no host.
 
-    `settings` replace values of the file by dotted key, such as `{"target.root": "/opt/sniper"}`.
+    `only` keeps the runs whose id or workload matches a pattern, such as `npb/*`. `settings` replace values
+    of the file by dotted key, such as `{"target.root": "/opt/sniper"}`.
     """
-    spec = read_campaign(campaign, settings or {})
-    target = spec.target
+    spec = read_campaign(campaign, settings)
     with about(spec.path):
-        suites = Suites(spec.suites, spec.path.absolute().parent, simulated=target.simulated)
+        suites = Suites(spec.suites, spec.path.absolute().parent, spec.target.suite_layer)
         cases: list[tuple[Case, int]] = []
         total = 0
         for sweep in spec.sweeps:
             for case in _cases(sweep, suites):
                 cases.append((case, sweep.repeats))
                 total = _within_limit(total + sweep.repeats)
-        target.check([case for case, _ in cases], offline=offline)
-        _within_limit(total * len(target.variants()))
-        return Plan(spec, _runs(cases, target), target.left_out())
+        target = spec.target.prepare([case for case, _ in cases], offline=offline)
+        _within_limit(total * len(target.variants))
+        runs = _runs(cases, target, shuffled=spec.target.shuffled)
+    return Plan(spec, target, runs).select(only)
 
 
 def _within_limit(runs: int) -> int:
@@ -153,33 +224,27 @@ def _mixes(members: list[_Member], sweep: Sweep) -> Iterator[tuple[Workload, ...
         )
 
 
-def _label(case: Case) -> str:
-    return "+".join(workload.name for workload in case.workloads)
-
-
-def _runs(cases: list[tuple[Case, int]], target: Target) -> list[PlannedRun]:
+def _runs(cases: list[tuple[Case, int]], target: PreparedTarget, *, shuffled: bool) -> list[PlannedRun]:
     """Every first run comes before any repeat, so that a campaign cut short still covers its sweep."""
     rounds: dict[int, dict[str, PlannedRun]] = {}
-    for (case, repeats), variant in itertools.product(cases, target.variants()):
-        label = _label(case)
+    for (case, repeats), variant in itertools.product(cases, target.variants):
         point = [
             [(w.name, w.input, w.threads, w.fingerprint) for w in case.workloads],
             case.frequency_mhz,
             case.overrides,
         ]
-        identity = make_run_id(label, [point, target.identity(case, variant)])
+        identity = make_run_id(case.label, [point, target.identity(case, variant)])
         shared = target.experiment(case, variant)
         for repeat in range(repeats):
             run_id = f"{identity}-{repeat}" if repeat else identity
-            experiment = None if shared is None else make_run_id(label, [point, shared, repeat])
+            experiment = None if shared is None else make_run_id(case.label, [point, shared, repeat])
             repeated = replace(case, repeat=repeat) if repeat else case
             planned = PlannedRun(run_id, repeated, variant, experiment)
             rounds.setdefault(repeat, {}).setdefault(run_id, planned)
     runs = []
     for repeat, planned_runs in rounds.items():
         batch = list(planned_runs.values())
-        if not target.simulated:
-            # A machine warms up and drifts, which a fixed order would confuse with the workload.
+        if shuffled:
             random.Random(repeat).shuffle(batch)
         runs += batch
     return runs

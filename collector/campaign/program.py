@@ -28,34 +28,6 @@ Words = str | list[str]
 _PLACEHOLDER = re.compile(r"\{(\{\w+\})\}|(?<!\$)\{([A-Za-z_]\w*)\}")
 
 
-def fill(template: str, values: Mapping[str, Words]) -> str:
-    """`{{name}}` gives `{name}`, and the shell's `${name}` is left alone."""
-
-    def replace(match: re.Match[str]) -> str:
-        escaped, name = match.groups()
-        if escaped:
-            return escaped
-        if name == "root" and name not in values:
-            raise InputError('Say where its suite is installed: under [suites.NAME], add root = "PATH".')
-        if name not in values:
-            raise InputError(
-                f"{unknown('placeholder', name, values)} For the braces themselves, double them."
-            )
-        value = values[name]
-        return value if isinstance(value, str) else " ".join(value)
-
-    return _PLACEHOLDER.sub(replace, template) if "{" in template else template
-
-
-def fill_words(templates: Iterable[str], values: Mapping[str, Words]) -> tuple[str, ...]:
-    """A word that is just the placeholder of a list becomes the list's words."""
-    words: list[str] = []
-    for template in templates:
-        value = values.get(template[1:-1]) if template.startswith("{") and template.endswith("}") else None
-        words += value if isinstance(value, list) else [fill(template, values)]
-    return tuple(words)
-
-
 def _near_square(count: int) -> bool:
     return any(count % side == 0 and count <= 2 * side * side for side in range(1, math.isqrt(count) + 1))
 
@@ -207,14 +179,14 @@ class Program(BaseModel):
         if input_name:
             values["input"] = self.inputs[input_name]
         values |= {
-            key: fill(value, values) if isinstance(value, str) else value
+            key: _fill(value, values) if isinstance(value, str) else value
             for key, value in self.variables.items()
         }
         if self.benchmark:
-            benchmark = fill(self.benchmark, values | {"input": input_name or ""})
+            benchmark = _fill(self.benchmark, values | {"input": input_name or ""})
             start: dict[str, Any] = {"benchmark": benchmark, "fingerprint": benchmark}
             if self.benchmark_root and (binary := self.binary or next(iter(self.command), None)):
-                start["binaries"] = (fill(binary, values | {"root": self.benchmark_root}),)
+                start["binaries"] = (_fill(binary, values | {"root": self.benchmark_root}),)
         else:
             start = self._start(values | {"root": self.root} if self.root else values)
             anywhere = json.dumps([self._start(values | {"root": "/"}), self._sources_digest], sort_keys=True)
@@ -238,24 +210,52 @@ class Program(BaseModel):
         )
 
     def _start(self, values: Mapping[str, Words]) -> dict[str, Any]:
-        program, *arguments = fill_words(self.command, values)
-        cwd = self.cwd and fill(self.cwd, values)
-        stdin = self.stdin and fill(self.stdin, values)
+        program, *arguments = _fill_words(self.command, values)
+        cwd = self.cwd and _fill(self.cwd, values)
+        stdin = self.stdin and _fill(self.stdin, values)
         # With nothing put in the fresh directory, a relative path can only mean one under the root.
         home = cwd or (None if self.setup or self.files or self.sources else values.get("root"))
         if "/" in program and home:
             program = _under(home, program)
-        binary = fill(self.binary, values) if self.binary else program
+        binary = _fill(self.binary, values) if self.binary else program
         return {
             "argv": (program, *arguments),
-            "env": {key: fill(value, values) for key, value in self.env.items()},
+            "env": {key: _fill(value, values) for key, value in self.env.items()},
             "cwd": cwd,
             "stdin": _under(home, stdin) if stdin and home else stdin,
-            "files": {name: fill(text, values) for name, text in self.files.items()},
-            "setup": tuple(fill_words(command, values) for command in self.setup),
+            "files": {name: _fill(text, values) for name, text in self.files.items()},
+            "setup": tuple(_fill_words(command, values) for command in self.setup),
             "binaries": () if binary.startswith("./") else (binary,),
         }
 
 
 def _under(folder: Words, path: str) -> str:
     return path if path.startswith(("/", "~")) else f"{folder}/{path.removeprefix('./')}"
+
+
+def _fill(template: str, values: Mapping[str, Words]) -> str:
+    """`{{name}}` gives `{name}`, and the shell's `${name}` is left alone."""
+
+    def replace(match: re.Match[str]) -> str:
+        escaped, name = match.groups()
+        if escaped:
+            return escaped
+        if name == "root" and name not in values:
+            raise InputError('Say where its suite is installed: under [suites.NAME], add root = "PATH".')
+        if name not in values:
+            raise InputError(
+                f"{unknown('placeholder', name, values)} For the braces themselves, double them."
+            )
+        value = values[name]
+        return value if isinstance(value, str) else " ".join(value)
+
+    return _PLACEHOLDER.sub(replace, template) if "{" in template else template
+
+
+def _fill_words(templates: Iterable[str], values: Mapping[str, Words]) -> tuple[str, ...]:
+    """A word that is just the placeholder of a list becomes the list's words."""
+    words: list[str] = []
+    for template in templates:
+        value = values.get(template[1:-1]) if template.startswith("{") and template.endswith("}") else None
+        words += value if isinstance(value, list) else [_fill(template, values)]
+    return tuple(words)

@@ -1,63 +1,23 @@
 """Running what a dataset still lacks of a campaign."""
 
-import fnmatch
-import os
 import traceback
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
-from collector.campaign.plan import Plan, PlannedRun, plan_campaign
-from collector.campaign.progress import Progress, StatusFile, announce
+from collector.campaign.plan import PlannedRun, State, plan_campaign, tally
+from collector.campaign.progress import following, status_file
 from collector.campaign.spec import read_campaign
-from collector.campaign.target import Limits, Target
+from collector.campaign.target import Attempt, PreparedTarget
 from collector.dataset import Dataset, Run
-from collector.dataset.folders import is_dataset
-from collector.errors import InputError, WattrigError, unknown
-from collector.execution.pool import LocalPool, Pool, TaskLost
+from collector.errors import InputError, WattrigError
+from collector.execution.pool import LocalPool, TaskLost
 from collector.execution.slurm import SlurmPool
+from collector.execution.supervise import Limits
+from collector.log import log
+from collector.options import AnyPath, Names, checked
 
-State = Literal["missing", "done", "failed"]
-
-
-@dataclass(frozen=True)
-class Assignment:
-    """What every run of a campaign shares."""
-
-    target: Target
-    dataset: Dataset
-    limits: Limits
-    retries: int
-
-    def carry_out(self, planned: PlannedRun) -> str | None:
-        """Returns the cause of the last attempt's failure, or None after a success."""
-        for _ in range(1 + self.retries):
-            if planned.run_id in self.dataset:
-                return None
-            run = self._attempt(planned)
-            if run.status != "failed":
-                return None
-        return run.cause
-
-    def _attempt(self, planned: PlannedRun) -> Run:
-        try:
-            with StatusFile(self.dataset, planned.run_id) as status:
-                return self.target.execute(
-                    planned.case, planned.variant, planned.record(), self.dataset, self.limits, status.write
-                )
-        except InputError:
-            raise
-        except Exception as error:  # one run must not end a campaign of days
-            cause = str(error) if isinstance(error, WattrigError | OSError) else f"Unexpected {error!r}"
-            return store_failure(self.dataset, planned, cause, traceback.format_exc())
-
-
-def store_failure(dataset: Dataset, planned: PlannedRun, cause: str, log: str) -> Run:
-    with dataset.write(planned.record()) as writer:
-        writer.log(log)
-        writer.fail(cause)
-        return writer.run
+_SLURM_FOLDER = "work/slurm"
 
 
 @dataclass(frozen=True)
@@ -68,7 +28,7 @@ class Failure:
     log: Path
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Outcome:
     """Where a campaign stands when its driver returns."""
 
@@ -79,114 +39,121 @@ class Outcome:
     other_runs: int  # in the dataset but not in the plan, such as those of an earlier build
     left_out: list[str]
 
-
-def select_runs(plan: Plan, patterns: Sequence[str]) -> list[PlannedRun]:
-    """The runs whose id or workload matches a pattern; all of them if there is no pattern."""
-    names = {name for run in plan.runs for name in (run.run_id, run.workload)}
-    chosen: set[str] = set()
-    for pattern in patterns:
-        if not (matches := fnmatch.filter(names, pattern)):
-            raise unknown("run or workload", pattern, {run.workload for run in plan.runs})
-        chosen.update(matches)
-    return [run for run in plan.runs if not patterns or run.run_id in chosen or run.workload in chosen]
+    def __repr__(self) -> str:
+        return f"<Outcome of {tally(self.states.values())}>"
 
 
-def run_states(runs: Iterable[PlannedRun], output: str | os.PathLike[str]) -> dict[str, State]:
-    """How far each run is in the dataset at `output`, which need not exist."""
-    known: dict[str, State] = {}
-    if is_dataset(output):
-        dataset = Dataset(output)
-        known |= dict.fromkeys(dataset.failed_ids(), "failed")
-        known |= dict.fromkeys(dataset.run_ids(), "done")
-    return {run.run_id: known.get(run.run_id, "missing") for run in runs}
-
-
+@checked
 def run_campaign(
-    campaign: str | os.PathLike[str],
-    output: str | os.PathLike[str],
+    campaign: AnyPath,
+    output: AnyPath,
     *,
     jobs: int | None = None,
     retry_failed: bool = False,
-    only: Sequence[str] = (),
+    only: Names | None = None,
     detach: bool = False,
     settings: Mapping[str, object] | None = None,
 ) -> Outcome:
     """Add the campaign's missing runs to the dataset at `output`. A failed run is reported, not raised.
 
     `jobs` runs go at once: by default one for each CPU, or for each live host. With `detach`, Slurm jobs are
-    submitted and not awaited. `only` is as for `select_runs`, and `settings` as for `plan_campaign`.
+    submitted and not awaited; `cancel_campaign` stops them. `only` and `settings` are as for `plan_campaign`.
     """
-    plan = plan_campaign(campaign, settings=settings, offline=False)
-    spec, runs = plan.campaign, select_runs(plan, only)
+    whole = plan_campaign(campaign, settings=settings, offline=False)
+    plan, spec, target = whole.select(only), whole.campaign, whole.target
     if detach and not spec.slurm:
         raise InputError("Only a campaign with a [slurm] table can detach. Use nohup or tmux for this one.")
-    before = run_states(runs, output)
+    before = plan.states(output)
     wanted = ("missing", "failed") if retry_failed else ("missing",)
-    tasks = {run.run_id: run for run in runs if before[run.run_id] in wanted}
-    spec.target.check_programs([run.case for run in tasks.values()])
+    tasks = {run.run_id: run for run in plan.runs if before[run.run_id] in wanted}
+    target.check_programs([run.case for run in tasks.values()])
     dataset = Dataset.create(Path(output).absolute())
-    assignment = Assignment(spec.target, dataset, spec.limits, spec.retries)
+    carry_out = Assignment(target, dataset, spec.limits, spec.retries).carry_out
 
-    for note in [*plan.left_out, *spec.target.notes()] if tasks else ():
-        announce(note)
-
+    for note in [*target.left_out, *target.notes] if tasks else ():
+        log.warning(note)
     queued: list[str] = []
     if tasks and spec.slurm:
         # Not closed: jobs belong to the cluster, and outlive an interrupted driver.
-        cluster = SlurmPool(spec.slurm, _slurm_folder(dataset), jobs)
+        cluster = SlurmPool(spec.slurm, dataset.path / _SLURM_FOLDER, jobs)
         if detach:
-            queued, lost = cluster.submit(assignment.carry_out, tasks)
-            _follow(iter(lost.items()), {name: tasks[name] for name in lost}, dataset)
+            queued, lost = cluster.submit(carry_out, tasks)
+            _follow(lost.items(), {name: tasks[name] for name in lost}, dataset)
         else:
-            announce("The jobs keep running if you interrupt this. To stop them, add `cancel=True`.")
-            _follow(cluster.completed(assignment.carry_out, tasks), tasks, dataset)
+            log.info("The jobs keep running if you interrupt this, until you cancel the campaign.")
+            _follow(cluster.completed(carry_out, tasks), tasks, dataset)
     elif tasks:
-        with _local_pool(plan, jobs) as pool:
-            _follow(pool.completed(assignment.carry_out, tasks), tasks, dataset)
+        lanes = {variant.lane for variant in target.variants} - {None}
+        with LocalPool(jobs or len(lanes), lane=lambda run: run.variant.lane) as pool:
+            _follow(pool.completed(carry_out, tasks), tasks, dataset)
 
-    states = run_states(runs, dataset) if tasks else before
+    states = plan.states(dataset) if tasks else before
     states |= dict.fromkeys(queued, "missing")
     return Outcome(
         states=states,
         succeeded=sum(states[run_id] == "done" for run_id in tasks),
-        failures=[_failure(dataset, run) for run in runs if states[run.run_id] == "failed"],
+        failures=[_failure(dataset, run) for run in plan.runs if states[run.run_id] == "failed"],
         queued=len(queued),
-        other_runs=len(set(dataset.run_ids()).difference(run.run_id for run in plan.runs)),
-        left_out=plan.left_out,
+        other_runs=len(set(dataset.run_ids()).difference(run.run_id for run in whole.runs)),
+        left_out=list(target.left_out),
     )
 
 
+@checked
 def cancel_campaign(
-    campaign: str | os.PathLike[str],
-    output: str | os.PathLike[str],
-    *,
-    settings: Mapping[str, object] | None = None,
+    campaign: AnyPath, output: AnyPath, *, settings: Mapping[str, object] | None = None
 ) -> int:
     """Cancel the Slurm jobs in flight for the dataset at `output`. Returns how many there were."""
-    slurm = read_campaign(campaign, settings or {}).slurm
+    slurm = read_campaign(campaign, settings).slurm
     if not slurm:
         raise InputError("Only a campaign with a [slurm] table has jobs to cancel. Ctrl-C stops this one.")
-    return SlurmPool(slurm, _slurm_folder(Dataset(output))).cancel()
+    return SlurmPool(slurm, Dataset(output).path / _SLURM_FOLDER).cancel()
 
 
-def _slurm_folder(dataset: Dataset) -> Path:
-    return dataset.path / "work" / "slurm"
+@dataclass(frozen=True)
+class Assignment:
+    """What every run of a campaign shares. It travels to worker processes and Slurm jobs."""
 
+    target: PreparedTarget
+    dataset: Dataset
+    limits: Limits
+    retries: int
 
-def _local_pool(plan: Plan, jobs: int | None) -> Pool:
-    target = plan.campaign.target
-    lanes = {target.lane(variant) for variant in target.variants()} - {None}
-    return LocalPool(jobs or len(lanes), lane=lambda run: target.lane(run.variant))
+    def carry_out(self, planned: PlannedRun) -> None:
+        for _ in range(1 + self.retries):
+            if planned.run_id in self.dataset or self._attempt(planned).status != "failed":
+                return
+
+    def _attempt(self, planned: PlannedRun) -> Run:
+        try:
+            with status_file(self.dataset, planned.run_id) as progress:
+                return self.target.execute(
+                    Attempt(
+                        planned.case, planned.variant, planned.record(), self.dataset, self.limits, progress
+                    )
+                )
+        except InputError:
+            raise
+        except Exception as error:  # one run must not end a campaign of days
+            cause = str(error) if isinstance(error, WattrigError | OSError) else f"Unexpected {error!r}"
+            return _store_failure(self.dataset, planned, cause, traceback.format_exc())
 
 
 def _follow(
-    endings: Iterator[tuple[str, str | TaskLost | None]], tasks: Mapping[str, PlannedRun], dataset: Dataset
+    endings: Iterable[tuple[str, TaskLost | None]], tasks: Mapping[str, PlannedRun], dataset: Dataset
 ) -> None:
-    with Progress(dataset, set(tasks)) as progress:
-        for run_id, cause in endings:
-            if isinstance(cause, TaskLost) and run_id not in dataset:
-                store_failure(dataset, tasks[run_id], str(cause), log=str(cause))
-            progress.ended(run_id, failed=run_id not in dataset)
+    with following(dataset, tasks) as ended:
+        for run_id, lost in endings:
+            if isinstance(lost, TaskLost) and run_id not in dataset:
+                _store_failure(dataset, tasks[run_id], str(lost), details=str(lost))
+            ended(run_id)
+
+
+def _store_failure(dataset: Dataset, planned: PlannedRun, cause: str, details: str) -> Run:
+    with dataset.write(planned.record()) as writer:
+        writer.log(details)
+        writer.fail(cause)
+        return writer.run
 
 
 def _failure(dataset: Dataset, run: PlannedRun) -> Failure:

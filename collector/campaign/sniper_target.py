@@ -3,95 +3,76 @@
 import glob
 import os
 import shutil
-from collections.abc import Callable, Mapping
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo
 
-from collector.campaign.target import Case, Limits, Target
-from collector.dataset import Dataset, Run
-from collector.dataset.schema import Scalar
+from collector.campaign.target import Attempt, CampaignPath, Case, PreparedTarget, Target, Variant, locate
+from collector.dataset import Run
 from collector.errors import InputError
 from collector.execution.workload import Workload
-from collector.sim.config import Config
-from collector.sim.installation import Installation, digest, require_plain, working_folder
-from collector.sim.machine import PAPER_MACHINE, Machine, as_settings, check_names, known_settings
+from collector.sim.installation import Installation, as_words, digest, require_plain, working_folder
+from collector.sim.machine import PAPER_MACHINE, Machine, as_settings, check_names
 from collector.sim.simulation import SimEnd, Simulation, expand_home
 from collector.units import parse_duration_ns
-
-Nanoseconds = Annotated[int, BeforeValidator(lambda value: parse_duration_ns(str(value)))]
-Words = Annotated[
-    list[str], BeforeValidator(lambda value: value.split() if isinstance(value, str) else value)
-]
 
 _NO_ROOT = Path("SNIPER_ROOT")  # stands in for it in a dry run
 
 
-class SniperTarget(Target):
-    simulated: ClassVar[bool] = True
+def _script(text: str, info: ValidationInfo) -> str:
+    """`name[:arguments]`, where a name that is a file becomes its whole path."""
+    name, colon, arguments = text.partition(":")
+    file = locate(Path(name), info)
+    return f"{require_plain(file)}{colon}{arguments}" if file.is_file() else text
 
-    kind: Literal["sniper"] = "sniper"
-    root: Path | None = None
-    benchmarks: Path | None = None
-    machine: str = PAPER_MACHINE
-    own_settings: Words = Field(default_factory=list)
+
+def _root_from_environment() -> Path | None:
+    return Path(root).resolve() if (root := os.environ.get("SNIPER_ROOT")) else None
+
+
+Nanoseconds = Annotated[int, BeforeValidator(lambda value: parse_duration_ns(str(value)))]
+MachineFile = Annotated[
+    Machine, PlainValidator(lambda name, info: Machine.load(str(name), info.context or Path()))
+]
+_SPLIT = BeforeValidator(as_words)
+
+
+class SniperTarget(Target):
+    suite_layer = "simulated"
+    default_stall_s = 1800
+    shuffled = False
+
+    root: CampaignPath | None = Field(default_factory=_root_from_environment)
+    benchmarks: CampaignPath | None = None
+    machine: Annotated[MachineFile, Field(default=PAPER_MACHINE, validate_default=True)]
+    own_settings: Annotated[Sequence[str], _SPLIT] = ()
     epoch: Nanoseconds = 100_000
     roi: bool = False
     max_time: Nanoseconds | None = None
     end: SimEnd = "last"
     mcpat: Literal["once", "per-epoch"] = "once"
-    scripts: Words = Field(default_factory=list)
+    scripts: Annotated[Sequence[Annotated[str, AfterValidator(_script)]], _SPLIT] = ()
     env: dict[str, str] = Field(default_factory=dict)
-    prefix: Words = Field(default_factory=list)
+    prefix: Annotated[Sequence[str], _SPLIT] = ()
     image: str | None = None
-    mounts: list[Path] = Field(default_factory=list)
+    mounts: Sequence[CampaignPath] = ()
 
-    _machine: Machine
-
-    def resolve(self, campaign_folder: Path) -> None:
-        def located(path: Path) -> Path:
-            return (campaign_folder / path.expanduser()).resolve()
-
-        if self.root:
-            self.root = located(self.root)
-        elif root := os.environ.get("SNIPER_ROOT"):
-            self.root = Path(root).resolve()
-        self.benchmarks = self.benchmarks and located(self.benchmarks)
-        self.mounts = [located(path) for path in self.mounts]
-        for number, script in enumerate(self.scripts):
-            name, colon, arguments = script.partition(":")
-            if (file := located(Path(name))).is_file():
-                self.scripts[number] = f"{require_plain(file)}{colon}{arguments}"
-                self.mounts.append(file)
-        self._machine = Machine.load(self.machine, campaign_folder)
-
-    @cached_property
-    def _installation(self) -> Installation:
-        return Installation(
-            self.root or _NO_ROOT, self.benchmarks, self.env, self.prefix, self.image, self.mounts
-        )
-
-    @cached_property
-    def _installed(self) -> Installation | None:
-        return self._installation if (self._installation.root / "config/base.cfg").is_file() else None
-
-    @cached_property
-    def _config(self) -> Config:
-        return self._machine.resolve(self._installed)
-
-    @cached_property
-    def _program_digests(self) -> dict[tuple[str, ...], str]:
-        return {}
-
-    def _simulation(self, case: Case) -> Simulation:
-        changes = as_settings(case.frequency_mhz, case.overrides)
-        return Simulation(
-            self._installation,
-            case.workloads,
-            self._machine | changes,
-            self._config | changes,
+    def prepare(self, cases: Sequence[Case], *, offline: bool) -> PreparedTarget:
+        scripts = [script.partition(":")[::2] for script in self.scripts]
+        own_scripts = [Path(name) for name, _ in scripts if os.path.isabs(name) and os.path.isfile(name)]
+        root, mounts = self.root or _NO_ROOT, [*self.mounts, *own_scripts]
+        installation = Installation(root, self.benchmarks, self.env, self.prefix, self.image, mounts)
+        installed = installation if (root / "config/base.cfg").is_file() else None
+        overridden = sorted({name for case in cases for name in case.overrides})
+        check_names([*self.machine.settings.names, *overridden], installed, self.own_settings)
+        common = Simulation(
+            installation,
+            (),
+            self.machine,
+            self.machine.resolve(installed),
             epoch_ns=self.epoch,
             roi=self.roi,
             limit_ns=self.max_time,
@@ -99,84 +80,85 @@ class SniperTarget(Target):
             per_epoch_mcpat=self.mcpat == "per-epoch",
             scripts=tuple(self.scripts),
         )
-
-    def check(self, cases: list[Case], *, offline: bool) -> None:
-        overridden = {name for case in cases for name in case.overrides}
-        names = [*self._machine.settings.names, *sorted(overridden)]
-        check_names(names, known_settings(self._installed), self.own_settings)
         for case in cases:
-            self._simulation(case).check()
-        for name in (script.partition(":")[0] for script in self.scripts):
-            if not (os.path.isabs(name) and os.path.isfile(name)) and not self._installation.has_script(name):
+            _simulation(common, case).check()
+        for name, _ in scripts:
+            if Path(name) not in own_scripts and not installation.has_script(name):
                 raise InputError(f"The script {name!r} is neither a file nor one of the simulator's scripts.")
-        if offline:
-            return
-        if self.root is None:
-            raise InputError("There is no simulator. Set `root` in [target], or the variable SNIPER_ROOT.")
-        uses_launcher = any(workload.benchmark for case in cases for workload in case.workloads)
-        self._installation.check(benchmarks=uses_launcher)
+        if not offline:
+            if self.root is None:
+                raise InputError(
+                    "There is no simulator. Set `root` in [target], or the variable SNIPER_ROOT."
+                )
+            installation.check(benchmarks=any(each.benchmark for case in cases for each in case.workloads))
 
-    def check_programs(self, cases: list[Case]) -> None:
+        folder = root / "scripts"
+        contents = [
+            [digest([folder / name, folder / f"{name}.py"]), arguments] for name, arguments in scripts
+        ]
+        method = [self.epoch, self.roi, self.max_time, self.end, self.mcpat, contents]
+        workloads = {workload.binaries: workload for case in cases for workload in case.workloads}
+        programs = {binaries: _digest(installation, workload) for binaries, workload in workloads.items()}
+        return _PreparedSimulator(common, f"{installation.digest} {common.config.digest} {method}", programs)
+
+
+@dataclass(frozen=True)
+class _PreparedSimulator(PreparedTarget):
+    common: Simulation  # before any case's workloads and settings
+    common_identity: str
+    program_digests: Mapping[tuple[str, ...], str]  # by a workload's binaries
+
+    def identity(self, case: Case, variant: Variant) -> object:
+        return [self.common_identity, *(self.program_digests[each.binaries] for each in case.workloads)]
+
+    def command(self, case: Case, variant: Variant, run_folder: Path) -> list[str]:
+        return _simulation(self.common, case).command(working_folder(run_folder))
+
+    def check_programs(self, cases: Sequence[Case]) -> None:
+        installation = self.common.installation
         workloads = {(each.name, each.input): each for case in cases for each in case.workloads}.values()
         unbuilt = [
             (workload.name, pattern)
             for workload in workloads
-            for pattern in self._binaries(workload)
-            if self._can_see(workload) and not _files(pattern)
+            for pattern in _patterns(installation, workload)
+            if _can_see(installation, workload) and not _files(pattern)
         ]
         if unbuilt:
             (name, pattern), others = unbuilt[0], ", ".join(dict(unbuilt[1:]))
             also = f" Not built either: {others}." if others else ""
             raise InputError(f"{name} needs {pattern}, which does not exist. Build it first.{also}")
 
-    def _binaries(self, workload: Workload) -> list[str]:
-        folder = self._installation.benchmarks_root if workload.benchmark else ""
-        return [os.path.join(folder, pattern) for pattern in workload.binaries]
-
-    def _can_see(self, workload: Workload) -> bool:
-        """A container has programs of its own, and another launcher may keep a suite elsewhere."""
-        if not workload.benchmark:
-            return not (self.image or self.prefix)
-        suite_folder = Path(*Path(workload.binaries[0]).parts[:2])
-        return (self._installation.benchmarks_root / suite_folder).is_dir()
-
-    @cached_property
-    def _shared_identity(self) -> str:
-        scripts = []
-        for name, _, arguments in (script.partition(":") for script in self.scripts):
-            own = self._installation.root / "scripts" / name
-            scripts.append([digest([own, Path(f"{own}.py")]), arguments])
-        method = [self.epoch, self.roi, self.max_time, self.end, self.mcpat, scripts]
-        return f"{self._installation.digest} {self._config.digest} {method}"
-
-    def identity(self, case: Case, variant: Mapping[str, Scalar]) -> object:
-        return [self._shared_identity, *map(self._program_digest, case.workloads)]
-
-    def _program_digest(self, workload: Workload) -> str:
-        if workload.binaries not in self._program_digests:
-            files = [file for pattern in self._binaries(workload) for file in _files(pattern)]
-            self._program_digests[workload.binaries] = digest(files)
-        return self._program_digests[workload.binaries]
-
-    def command(self, case: Case, variant: Mapping[str, Scalar], run_folder: Path) -> list[str]:
-        return self._simulation(case).command(working_folder(run_folder))
-
-    def execute(
-        self,
-        case: Case,
-        variant: Mapping[str, Scalar],
-        run: Run,
-        dataset: Dataset,
-        limits: Limits,
-        progress: Callable[[str], None],
-    ) -> Run:
+    def execute(self, attempt: Attempt) -> Run:
         from collector.sim.driver import simulate  # planning need not wait for it
 
-        simulation = self._simulation(case)
-        return simulate(
-            simulation, run, dataset, timeout_s=limits.timeout_s, stall_s=limits.stall_s, progress=progress
-        )
+        # A copy looks at the installation afresh: a cluster's node may keep its Python 2 elsewhere.
+        common = replace(self.common, installation=replace(self.common.installation))
+        simulation = _simulation(common, attempt.case)
+        return simulate(simulation, attempt.run, attempt.dataset, attempt.limits, attempt.progress)
+
+
+def _simulation(common: Simulation, case: Case) -> Simulation:
+    changes = as_settings(case.frequency_mhz, case.overrides)
+    machine, config = common.machine | changes, common.config | changes
+    return replace(common, workloads=case.workloads, machine=machine, config=config)
+
+
+def _patterns(installation: Installation, workload: Workload) -> list[str]:
+    folder = installation.benchmarks_root if workload.benchmark else ""
+    return [os.path.join(folder, pattern) for pattern in workload.binaries]
 
 
 def _files(pattern: str) -> list[Path]:
     return [Path(name) for name in sorted(glob.glob(shutil.which(pattern) or expand_home(pattern)))]
+
+
+def _digest(installation: Installation, workload: Workload) -> str:
+    return digest(file for pattern in _patterns(installation, workload) for file in _files(pattern))
+
+
+def _can_see(installation: Installation, workload: Workload) -> bool:
+    """A container has programs of its own, and another launcher may keep a suite elsewhere."""
+    if not workload.benchmark:
+        return not (installation.image or installation.prefix)
+    suite_folder = Path(*Path(workload.binaries[0]).parts[:2])
+    return (installation.benchmarks_root / suite_folder).is_dir()

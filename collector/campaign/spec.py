@@ -1,28 +1,24 @@
 """The campaign file."""
 
-import os
-import pkgutil
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, Field
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
-from collector.campaign.target import Limits, Target
+from collector import plugins
+from collector.campaign.target import Target
 from collector.dataset.schema import Scalar
 from collector.errors import InputError, unknown
 from collector.execution.slurm import Slurm
+from collector.execution.supervise import Limits
 from collector.files import shipped
+from collector.options import AnyPath
 from collector.units import MAX_CPUS, SECOND_NS, parse_duration_ns, parse_hertz
-from collector.validation import TABLE, OneOrMore, about, read_toml, validate
+from collector.validation import TABLE, OneOrMore, about, explain, read_toml, validate
 
-TARGET_KINDS = {
-    "sniper": "collector.campaign.sniper_target:SniperTarget",
-    "live": "collector.campaign.live_target:LiveTarget",
-}
 _SHIPPED_FOLDERS = ("simconfigs", "benchmarks/campaigns")
-_SIMULATOR_STALL_S = 1800
 _FREQUENCIES_MHZ = range(10, 20_001)
 
 
@@ -85,7 +81,7 @@ class Campaign:
     slurm: Slurm | None
 
 
-def find_campaign(name: str | os.PathLike[str]) -> Path:
+def find_campaign(name: AnyPath) -> Path:
     """The file itself, or else the shipped campaign of that name, such as `simconfigs/paper.toml`."""
     path = Path(name)
     if path.exists():
@@ -100,21 +96,19 @@ def find_campaign(name: str | os.PathLike[str]) -> Path:
     raise unknown("campaign file", str(path), [*ours, *map(str, path.parent.glob("*.toml"))])
 
 
-def read_campaign(name: str | os.PathLike[str], settings: Mapping[str, object]) -> Campaign:
+def read_campaign(name: AnyPath, settings: Mapping[str, object] | None) -> Campaign:
     """`settings` replace values of the file, by dotted key."""
     path = find_campaign(name)
     table = read_toml(path)
     with about(path):
-        for key, value in settings.items():
+        for key, value in (settings or {}).items():
             _assign(table, key, value)
         file = validate(_File, table)
         with about("[target]"):
-            target = _target(file.target)
-            target.resolve(path.absolute().parent)
-        if file.slurm and not target.simulated:
-            raise InputError("[slurm] runs simulations. Live hosts are reached over SSH, so remove it.")
-        stall_s = file.stall or (_SIMULATOR_STALL_S if target.simulated else None)
-        limits = Limits(file.timeout, stall_s)
+            target = _target(dict(file.target), path.absolute().parent)
+        if file.slurm and target.slurm_refusal:
+            raise InputError(target.slurm_refusal)
+        limits = Limits(file.timeout, file.stall or target.default_stall_s)
         return Campaign(path, _sweeps(file), file.suites, target, limits, file.retries, file.slurm)
 
 
@@ -127,15 +121,14 @@ def _assign(table: dict[str, Any], dotted_key: str, value: object) -> None:
     table[key] = value
 
 
-def _target(table: Mapping[str, Any]) -> Target:
-    options = dict(table)
-    kind = str(options.pop("kind", ""))
-    if not kind:
+def _target(options: dict[str, Any], folder: Path) -> Target:
+    if not (kind := str(options.pop("kind", ""))):
         raise InputError('The key `kind` is missing. Add kind = "sniper" or kind = "live".')
-    if kind not in TARGET_KINDS:
-        raise unknown("kind", kind, TARGET_KINDS)
-    model: type[Target] = pkgutil.resolve_name(TARGET_KINDS[kind])
-    return validate(model, options)
+    model: type[Target] = plugins.load("targets", kind, "kind")
+    try:
+        return model.model_validate(options, context=folder)
+    except ValidationError as error:
+        raise InputError(explain(model, error)) from None
 
 
 def _sweeps(file: _File) -> list[Sweep]:

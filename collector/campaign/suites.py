@@ -27,10 +27,10 @@ class _Layer:
 
 
 class Suites:
-    def __init__(self, own: Mapping[str, Mapping[str, Any]], folder: Path, *, simulated: bool) -> None:
-        """`own` are the `[suites]` of the campaign in `folder`."""
+    def __init__(self, own: Mapping[str, Mapping[str, Any]], folder: Path, extra: str | None = None) -> None:
+        """`own` are the `[suites]` of the campaign in `folder`. Subtables named `extra` apply too."""
         self._shipped = {path.stem: path for path in shipped("benchmarks/suites").glob("*.toml")}
-        self._own, self._folder, self._simulated = own, folder, simulated
+        self._own, self._folder, self._extra = own, folder, extra
         self._loaded: dict[str, dict[str, Program]] = {}
         for suite in own:
             self._suite(suite)
@@ -90,10 +90,8 @@ class Suites:
         )
         keys: dict[str, Any] = {} if is_shipped else {"root": str(layers[0].folder)}
         for layer, tables in zip(layers, levels, strict=True):
-            simulated = [
-                _subtable(table, "simulated") for table in tables if self._simulated and not own_build
-            ]
-            for table in (*tables, *simulated):
+            extras = [_subtable(table, self._extra) for table in tables if self._extra and not own_build]
+            for table in (*tables, *extras):
                 _apply(table, layer.folder, keys)
         with about(name):
             return validate(Program, keys)

@@ -1,16 +1,26 @@
 """What the campaign engine needs from a place that executes runs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Annotated, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, ValidationInfo
 
 from collector.dataset import Dataset, Run
 from collector.dataset.schema import Scalar
+from collector.execution.supervise import Limits
 from collector.execution.workload import Workload
+from collector.validation import TABLE
+
+
+def locate(path: Path, info: ValidationInfo) -> Path:
+    """A table is validated with its campaign's folder as the context."""
+    return Path(info.context or "", path.expanduser()).resolve()
+
+
+CampaignPath = Annotated[Path, AfterValidator(locate)]
 
 
 @dataclass(frozen=True)
@@ -22,78 +32,82 @@ class Case:
     overrides: Mapping[str, Scalar]  # simulator configuration
     repeat: int
 
+    @property
+    def label(self) -> str:
+        return "+".join(workload.name for workload in self.workloads)
+
 
 @dataclass(frozen=True)
-class Limits:
-    timeout_s: float | None  # for the whole run
-    stall_s: float | None  # for a stretch with no sign of progress
+class Variant:
+    """One way in which every case is run, such as on one host with one group of events."""
+
+    values: Mapping[str, Scalar] = field(default_factory=dict)
+    lane: str | None = None  # runs in one lane go one at a time
 
 
-class Target(BaseModel, ABC):
-    """The `[target]` table of a campaign file. It travels to worker processes and Slurm jobs by pickle."""
+@dataclass(frozen=True)
+class Attempt:
+    """One try at a run."""
 
-    model_config = ConfigDict(extra="forbid")
+    case: Case
+    variant: Variant
+    run: Run  # has its id, workload and sweep values
+    dataset: Dataset
+    limits: Limits
+    progress: Callable[[str], None]  # takes a few words on how far the run is
 
-    # Whether suites that Sniper's benchmark launcher knows are started through it.
-    simulated: ClassVar[bool]
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Without its cached properties, which grow with the campaign and would travel with every run."""
-        return super().__getstate__() | {
-            "__dict__": {name: getattr(self, name) for name in type(self).model_fields}
-        }
+@dataclass(frozen=True, kw_only=True)
+class PreparedTarget(ABC):
+    """A target that has been checked against a campaign, and can identify, show and execute its runs.
+
+    Subclass it as a frozen dataclass. It is pickled with every run, so it holds nothing for each case.
+    """
+
+    variants: Sequence[Variant] = (Variant(),)
+    left_out: Sequence[str] = ()  # why part of the target, such as one host of many, cannot be used
+    notes: Sequence[str] = ()  # what the user should know before the first run
 
     @abstractmethod
-    def resolve(self, campaign_folder: Path) -> None:
-        """Make the table's relative paths absolute and read the files they name."""
+    def identity(self, case: Case, variant: Variant) -> object:
+        """What decides the result besides the case, as JSON-like facts: digests, never paths."""
 
-    @abstractmethod
-    def check(self, cases: list[Case], *, offline: bool) -> None:
-        """Raise `InputError` for anything that cannot run. Offline, need no simulator and no host."""
-
-    def check_programs(self, cases: list[Case]) -> None:
-        """Raise `InputError` if a program of the cases that are about to run has not been built."""
-
-    def variants(self) -> list[Mapping[str, Scalar]]:
-        """Further ways each case is run, such as on each host or with each event group."""
-        return [{}]
-
-    def left_out(self) -> list[str]:
-        """After `check`: why part of the target, such as one host of many, cannot be used."""
-        return []
-
-    def notes(self) -> list[str]:
-        """After `check`: what the user should know before the first run, such as that there is no sensor."""
-        return []
-
-    def experiment(self, case: Case, variant: Mapping[str, Scalar]) -> object | None:
+    def experiment(self, case: Case, variant: Variant) -> object | None:
         """If variants measure one experiment in parts: the part of `identity` that they share."""
         return None
 
-    def lane(self, variant: Mapping[str, Scalar]) -> str | None:
-        """Runs in one lane, such as a host, go one at a time."""
-        return None
+    def command(self, case: Case, variant: Variant, run_folder: Path) -> list[str]:
+        """The exact command, for a dry run to show. By default it is the workload's own."""
+        workload = case.workloads[0]
+        env = [f"{name}={value}" for name, value in workload.env.items()]
+        return ["env", *env, *workload.argv] if env else [*workload.argv]
+
+    def check_programs(self, cases: Sequence[Case]) -> None:  # noqa: B027
+        """Raise `InputError` if a program of the cases that are about to run has not been built."""
 
     @abstractmethod
-    def identity(self, case: Case, variant: Mapping[str, Scalar]) -> object:
-        """What decides the result besides the case, as JSON-like facts: digests, never paths."""
-
-    @abstractmethod
-    def command(self, case: Case, variant: Mapping[str, Scalar], run_folder: Path) -> list[str]:
-        """The exact command, for `--dry-run` and for repeating a failure by hand."""
-
-    @abstractmethod
-    def execute(
-        self,
-        case: Case,
-        variant: Mapping[str, Scalar],
-        run: Run,
-        dataset: Dataset,
-        limits: Limits,
-        progress: Callable[[str], None],
-    ) -> Run:
+    def execute(self, attempt: Attempt) -> Run:
         """Carry out the run and store it, as a success or as a failure with its first cause.
 
-        `run` comes with its id, workload and sweep values. On any exception, `KeyboardInterrupt`
-        included, nothing may be left running.
+        On any exception, `KeyboardInterrupt` included, nothing may be left running.
         """
+
+
+class Target(BaseModel, ABC):
+    """The `[target]` table of a campaign: a frozen pydantic model, whose fields are the table's keys.
+
+    An entry point in the group `wattrig.targets` names a subclass, and the entry's name is its `kind`.
+    A field of the type `CampaignPath` starts from the campaign's folder.
+    """
+
+    model_config = TABLE | {"frozen": True}
+
+    suite_layer: ClassVar[Literal["simulated"] | None] = None  # the suites' tables that apply as well
+    default_stall_s: ClassVar[float | None] = None
+    slurm_refusal: ClassVar[str | None] = None  # why its runs cannot be Slurm jobs
+    # A machine warms up and drifts, which a fixed order would confuse with the workload.
+    shuffled: ClassVar[bool] = True
+
+    @abstractmethod
+    def prepare(self, cases: Sequence[Case], *, offline: bool) -> PreparedTarget:
+        """Raise `InputError` for anything that cannot run. Offline, need no simulator and no host."""

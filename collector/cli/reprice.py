@@ -22,10 +22,11 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Price simulated runs again at another voltage or technology node."""
-    from collector.sim import Installation, reprice
+    from collector.sim import reprice
 
-    installation = Installation(sniper.resolve(), image=image, prefix=prefix.split())
-    outcome = reprice(dataset, output, installation, voltage_v=voltage, technology_nm=technology)
+    outcome = reprice(
+        dataset, output, sniper, image=image, prefix=prefix, voltage_v=voltage, technology_nm=technology
+    )
     for run_id, reason in outcome.left_out.items():
         remark(f"Left out {run_id}: {reason}.")
     runs = [

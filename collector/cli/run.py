@@ -1,14 +1,13 @@
 import shlex
-from collections import Counter
-from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from collector.cli._flags import JsonOption
-from collector.cli._output import remark, show
+from collector.cli._flags import JsonOption, assignments
+from collector.cli._output import show
 from collector.errors import InputError, WattrigError
+from collector.log import log
 
 if TYPE_CHECKING:
     from collector.campaign import Outcome, Plan
@@ -38,7 +37,7 @@ def command(
         list[str] | None,
         typer.Option(metavar="PATTERN", help="Only runs with this id or workload; * matches."),
     ] = None,
-    assignments: Annotated[
+    changes: Annotated[
         list[str] | None,
         typer.Option(
             "--set", metavar="KEY=VALUE", help="Replace a value of the file: target.root=~/HotSniper."
@@ -50,11 +49,12 @@ def command(
 ) -> None:
     """Run a campaign on a simulator or on live hosts. Running it again does only what is missing."""
     from collector.campaign import cancel_campaign, plan_campaign, run_campaign
+    from collector.campaign.spec import read_campaign
     from collector.validation import parse_setting
 
-    settings = dict(map(parse_setting, assignments or ()))
+    settings = assignments(map(parse_setting, changes or ()), "--set")
     if dry_run:
-        _show_plan(plan_campaign(campaign, settings=settings), only or [], output, as_json)
+        _show_plan(plan_campaign(campaign, only=only, settings=settings), output or Path("DATASET"), as_json)
     elif output is None:
         raise InputError("Say which dataset to add the runs to, with -o DATASET.")
     elif cancel:
@@ -62,64 +62,42 @@ def command(
         show({"cancelled": count}, f"Cancelled {count} jobs.", as_json=as_json)
     else:
         again = ["wattrig", "run", str(campaign), "-o", str(output)]
-        again += [f"--set={each}" for each in assignments or ()]
+        again += [f"--set={each}" for each in changes or ()]
         try:
             outcome = run_campaign(
                 campaign,
                 output,
                 jobs=jobs,
                 retry_failed=retry_failed,
-                only=only or (),
+                only=only,
                 detach=detach,
                 settings=settings,
             )
         except KeyboardInterrupt:
-            remark("Interrupted. Finished runs are kept, and the same command carries on from here.")
+            log.warning("Interrupted. Finished runs are kept, and the same command carries on from here.")
+            if read_campaign(campaign, settings).slurm:
+                log.warning("To stop the jobs, add --cancel.")
             raise
         _show_outcome(outcome, shlex.join(again), as_json)
         if outcome.failures or outcome.left_out:
             raise typer.Exit(WattrigError.exit_status)
 
 
-def _show_plan(plan: "Plan", only: list[str], output: Path | None, as_json: bool) -> None:
-    from collector.campaign import run_states, select_runs
+def _show_plan(plan: "Plan", output: Path, as_json: bool) -> None:
+    from collector.campaign.plan import tally
 
-    runs = select_runs(plan, only)
-    dataset = (output or Path("DATASET")).absolute()
-    states, work = run_states(runs, dataset), dataset / "work"
-    rows, lines = [], []
-    for run in runs:
-        argv = plan.command(run, work / run.run_id)
-        point = {"input": run.input, "threads": run.threads, "repeat": run.case.repeat, **run.variant}
-        state = states[run.run_id]
-        setup = [step for workload in run.case.workloads for step in workload.setup]
-        rows.append(
-            {
-                "run_id": run.run_id,
-                "workload": run.workload,
-                **point,
-                "sweep": run.sweep,
-                "state": state,
-                "setup": setup,
-                "command": argv,
-            }
-        )
-        if not as_json:
-            values = " ".join(
-                f"{key}={value}" for key, value in (point | run.sweep).items() if value is not None
-            )
-            lines.append(f"{run.run_id}  {run.workload}  {values}  [{state}]")
-            lines += [f"    {shlex.join(step)}" for step in (*setup, argv)]
-    lines.append(f"{_tally(states)} Nothing was run.")
+    rows, lines = plan.rows(output), []
+    for run, row in () if as_json else zip(plan.runs, rows, strict=True):
+        values = (f"{key}={value}" for key, value in (run.point | run.sweep).items() if value is not None)
+        lines.append(f"{run.run_id}  {run.workload}  {' '.join(values)}  [{row['state']}]")
+        lines += [f"    {shlex.join(step)}" for step in (*row["setup"], row["command"])]
+    lines.append(f"{tally(row['state'] for row in rows)}. Nothing was run.")
     show({"runs": rows}, "\n".join(lines), as_json=as_json)
 
 
-def _tally(states: Mapping[str, str]) -> str:
-    counts = ", ".join(f"{count:,} {state}" for state, count in sorted(Counter(states.values()).items()))
-    return f"{len(states):,} run{'s' * (len(states) != 1)}: {counts}."
-
-
 def _show_outcome(outcome: "Outcome", again: str, as_json: bool) -> None:
+    from collector.campaign.plan import tally
+
     lines = [
         f"{failure.run_id}: {failure.cause}\n    log:    {failure.log}\n"
         f"    repeat: {again} --retry-failed --only {failure.run_id}"
@@ -128,7 +106,7 @@ def _show_outcome(outcome: "Outcome", again: str, as_json: bool) -> None:
     if hidden := len(outcome.failures[_MOST_FAILURES_SHOWN:]):
         lines.append(f"... and {hidden:,} more failures, which --json lists.")
     lines += [f"Left out: {reason}" for reason in outcome.left_out]
-    lines.append(f"{_tally(outcome.states)} {outcome.succeeded:,} finished just now.")
+    lines.append(f"{tally(outcome.states.values())}. {outcome.succeeded:,} finished just now.")
     if outcome.queued:
         lines.append(f"{outcome.queued:,} jobs are with Slurm. To follow them and submit any others: {again}")
     if outcome.other_runs:
@@ -136,12 +114,6 @@ def _show_outcome(outcome: "Outcome", again: str, as_json: bool) -> None:
             f"The dataset also holds {outcome.other_runs:,} other runs, from other campaigns or from "
             "an earlier configuration or build. Tables include them."
         )
-    result = {
-        "runs": [{"run_id": run_id, "state": state} for run_id, state in outcome.states.items()],
-        "succeeded": outcome.succeeded,
-        "failures": [vars(failure) for failure in outcome.failures],
-        "queued": outcome.queued,
-        "other_runs": outcome.other_runs,
-        "left_out": outcome.left_out,
-    }
-    show(result, "\n".join(lines), as_json=as_json)
+    result = dict(vars(outcome))
+    runs = [{"run_id": run_id, "state": state} for run_id, state in result.pop("states").items()]
+    show({"runs": runs, **result}, "\n".join(lines), as_json=as_json)

@@ -11,13 +11,11 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from collector.errors import WattrigError
 from collector.execution.verdict import describe_status
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from collector.options import Item, Result
 
 
 class TaskLost(WattrigError):

@@ -14,12 +14,14 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, PositiveInt
+from pydantic import AfterValidator, BaseModel, PositiveInt
 
 from collector.errors import InputError, WattrigError
-from collector.execution.pool import Item, Pool, Result, TaskLost
+from collector.execution.pool import Pool, TaskLost
 from collector.execution.verdict import quote
+from collector.options import Item, Result
 from collector.units import SECOND_NS, parse_duration_ns
+from collector.validation import TABLE
 
 _FIRST_POLL_S, _LONGEST_POLL_S = 0.5, 30
 _OUTAGE_S = 3600  # how long the controller may be unreachable before the driver gives up
@@ -56,7 +58,7 @@ def _accepted_by(parse: Callable[[str], object]) -> AfterValidator:
 class Slurm(BaseModel):
     """The `[slurm]` table of a campaign."""
 
-    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, defer_build=True)
+    model_config = TABLE
 
     time: Annotated[str, _accepted_by(_minutes)]
     memory: Annotated[str, _accepted_by(_megabytes)] | None = None
@@ -76,6 +78,7 @@ class SlurmPool(Pool):
         self._settings, self._folder, self._jobs = settings, folder.resolve(), jobs
         self._ledger = self._folder / "tasks"  # a file for each task in flight, holding its job's id
         self._job_name = f"wattrig-{hashlib.sha256(bytes(self._folder)).hexdigest()[:8]}"
+        self._ours = (f"--user={getpass.getuser()}", f"--name={self._job_name}")
 
     def close(self) -> None:
         self.cancel()
@@ -83,7 +86,7 @@ class SlurmPool(Pool):
     def cancel(self) -> int:
         """Cancel the jobs submitted from this folder, by this process or an earlier one. Returns how many."""
         if queued := self._queued():
-            _slurm("scancel", f"--user={getpass.getuser()}", f"--name={self._job_name}")
+            _slurm("scancel", *self._ours)
         for entry in self._ledger.glob("*"):
             entry.unlink()
         return len(queued)
@@ -92,17 +95,15 @@ class SlurmPool(Pool):
         self, function: Callable[[Item], Result], tasks: Mapping[str, Item]
     ) -> tuple[list[str], dict[str, TaskLost]]:
         """Queue as many tasks as the site allows, and return those in flight and those found lost."""
-        flying, lost = self._pick_up(tasks)
-        waiting = {name: item for name, item in tasks.items() if name not in flying and name not in lost}
+        flying, lost, waiting = self._pick_up(tasks)
         self._top_up(function, waiting, flying)
         return list(flying), lost
 
     def completed(
         self, function: Callable[[Item], Result], tasks: Mapping[str, Item]
     ) -> Iterator[tuple[str, Result | TaskLost]]:
-        flying, lost = self._pick_up(tasks)
+        flying, lost, waiting = self._pick_up(tasks)
         yield from lost.items()
-        waiting = {name: item for name, item in tasks.items() if name not in flying and name not in lost}
         last_queued: dict[str, float] = {}
         pause = _FIRST_POLL_S
         while waiting or flying:
@@ -127,10 +128,12 @@ class SlurmPool(Pool):
                     yield name, self._over_limit(job_id) or died
                 (self._ledger / name).unlink(missing_ok=True)
 
-    def _pick_up(self, tasks: Mapping[str, Item]) -> tuple[dict[str, str], dict[str, TaskLost]]:
-        """The jobs of an earlier driver. Results are unpickled only from jobs that Slurm says are ours."""
+    def _pick_up(
+        self, tasks: Mapping[str, Item]
+    ) -> tuple[dict[str, str], dict[str, TaskLost], dict[str, Item]]:
+        """An earlier driver's jobs in flight and lost, and the tasks that still wait."""
         entries = {entry: entry.read_text() for entry in self._ledger.glob("*")}
-        queued = self._queued()
+        queued = self._queued()  # results are unpickled only from jobs that Slurm says are ours
         flying, lost = {}, {}
         for entry, job_id in entries.items():
             if job_id not in queued:
@@ -139,7 +142,7 @@ class SlurmPool(Pool):
                 entry.unlink()
             elif entry.name in tasks:
                 flying[entry.name] = job_id
-        return flying, lost
+        return flying, lost, {name: tasks[name] for name in tasks if name not in flying and name not in lost}
 
     def _top_up(
         self, function: Callable[[Item], Result], waiting: dict[str, Item], flying: dict[str, str]
@@ -191,8 +194,9 @@ class SlurmPool(Pool):
         deadline = time.monotonic() + patience_s
         while True:
             try:
-                mine = (f"--user={getpass.getuser()}", f"--name={self._job_name}")
-                return set(_slurm("squeue", *mine, "--all", "--array", "--noheader", "--format=%i").split())
+                return set(
+                    _slurm("squeue", *self._ours, "--all", "--array", "--noheader", "--format=%i").split()
+                )
             except WattrigError:
                 if time.monotonic() >= deadline:
                     raise

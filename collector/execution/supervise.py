@@ -16,6 +16,12 @@ _POLL_S = 0.2
 
 
 @dataclass(frozen=True)
+class Limits:
+    timeout_s: float | None = None  # for the whole run
+    stall_s: float | None = None  # for a stretch with no sign of progress
+
+
+@dataclass(frozen=True)
 class Ending:
     status: int | None  # negative for a signal; None if `supervise` stopped the command
     seconds: float

@@ -5,6 +5,7 @@ import re
 import signal
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from collector.execution.workload import Workload
 
@@ -20,6 +21,10 @@ class Verdict:
 
 def quote(line: str) -> str:
     return " ".join(line.split())[:_LONGEST_QUOTE]
+
+
+def last_line(log: Path) -> str:
+    return log.read_bytes().strip().rpartition(b"\n")[2].decode(errors="replace")
 
 
 def describe_status(status: int) -> str:

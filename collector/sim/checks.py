@@ -91,19 +91,19 @@ def check_ending(result: Result, database: Database) -> None:
         raise BadResult("The simulator did not finish: sim.out is empty.")
 
 
-def check_trace(trace: Epochs) -> None:
-    if not len(trace):
+def check_epochs(epochs: Epochs) -> None:
+    if not len(epochs):
         raise BadResult(
             "The run ended before its first usable epoch: it crashed early, or the epoch is too long."
         )
-    if INSTRUCTIONS in trace.counts and trace.counts[INSTRUCTIONS].sum() < _FEWEST_INSTRUCTIONS:
+    if INSTRUCTIONS in epochs.counts and epochs.counts[INSTRUCTIONS].sum() < _FEWEST_INSTRUCTIONS:
         raise BadResult("Next to no instructions were simulated, so the benchmark cannot have run.")
 
 
-def check_power_is_fresh(trace: Epochs) -> None:
+def check_power_is_fresh(epochs: Epochs) -> None:
     """When McPAT fails, the simulator books the previous epoch's power again."""
-    watts = trace.power["core", "dynamic"]
+    watts = epochs.power["core", "dynamic"]
     same = (np.abs(np.diff(watts, axis=0)) <= 1e-8 * watts[1:]).all(axis=1)
-    change = np.abs(np.diff(trace.counts[INSTRUCTIONS] / trace.length_fs, axis=0)).max(axis=1)
+    change = np.abs(np.diff(epochs.counts[INSTRUCTIONS] / epochs.length_fs, axis=0)).max(axis=1)
     if (stale := np.flatnonzero(same & (change > _NOTICEABLE_PER_FS))).size:
-        raise BadResult(f"{_MCPAT_FAILED}: it does at {trace.start_fs[stale[0] + 1] / 1e9:g} µs.")
+        raise BadResult(f"{_MCPAT_FAILED}: it does at {epochs.start_fs[stale[0] + 1] / 1e9:g} µs.")

@@ -1,9 +1,7 @@
 """`sim.stats.sqlite3`: snapshots of every statistic's running total."""
 
-import os
 import sqlite3
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,6 +10,7 @@ import numpy as np
 
 from collector.arrays import Integers
 from collector.dataset.schema import Record
+from collector.execution.threads import THREADS, map_ahead
 from collector.sim.epochs import BadResult
 from collector.sim.statistics import CLOCK
 
@@ -19,7 +18,6 @@ DATABASE = "sim.stats.sqlite3"
 
 _MOST_TOTALS = 1_000_000_000  # 8 GB, or about 100 simulated seconds of 16 cores at 100 µs
 _ROWS_PER_SCAN = 1 << 19
-_MOST_THREADS = 4
 _FEW_SNAPSHOTS = 4
 _TABLES = """
 CREATE TABLE names (nameid INTEGER, objectname TEXT, metricname TEXT);
@@ -85,15 +83,13 @@ class Database:
         if len(prefixes) <= _FEW_SNAPSHOTS:
             fill(f"prefixid IN ({_listed(prefixes)})")
         else:
-            threads = min(os.cpu_count() or 1, _MOST_THREADS)
-            with ThreadPoolExecutor(threads) as pool:
-                list(pool.map(fill, self._row_ranges(threads)))
+            list(map_ahead(fill, self._row_ranges()))
         return dict(zip(ids, totals, strict=True))
 
-    def _row_ranges(self, threads: int) -> list[str]:
+    def _row_ranges(self) -> list[str]:
         with self._connect() as connection:
             rows = (connection.execute('SELECT max(rowid) FROM "values"').fetchone()[0] or 0) + 1
-        step = max(min(_ROWS_PER_SCAN, -(-rows // threads)), rows // 100_000)
+        step = max(min(_ROWS_PER_SCAN, -(-rows // THREADS)), rows // 100_000)
         return [f"rowid >= {first} AND rowid < {first + step}" for first in range(0, rows, step)]
 
     def _scan(self, condition: str) -> list[Integers]:

@@ -1,14 +1,15 @@
 """Trying an installation out, for `wattrig doctor`."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from collector.dataset import Dataset, Run
 from collector.errors import WattrigError
+from collector.execution.supervise import Limits
 from collector.execution.workload import Workload
 from collector.findings import Finding
+from collector.options import AnyPath, checked
 from collector.sim.driver import simulate
 from collector.sim.installation import Installation, private_directory
 from collector.sim.machine import PAPER_MACHINE, Machine
@@ -19,11 +20,10 @@ _TIMEOUT_S = 300
 _SUITES = ("parsec", "splash2", "npb")
 
 
-def diagnose(
-    root: str | os.PathLike[str], *, image: str | None = None, prefix: Sequence[str] = ()
-) -> list[Finding]:
+@checked
+def diagnose(root: AnyPath, *, image: str | None = None, prefix: str | Sequence[str] = ()) -> list[Finding]:
     """Check the files, then simulate three epochs on the paper's machine and price them."""
-    installation = Installation(Path(root).expanduser().resolve(), image=image, prefix=prefix)
+    installation = Installation.at(root, image, prefix)
     try:
         installation.check()
     except WattrigError as error:
@@ -63,4 +63,4 @@ def _short_simulation(installation: Installation) -> Run:
         simulation = Simulation(
             installation, (program,), machine, machine.resolve(installation), limit_ns=_LIMIT_NS
         )
-        return simulate(simulation, Run(run_id="doctor"), Dataset.create(scratch), timeout_s=_TIMEOUT_S)
+        return simulate(simulation, Run(run_id="doctor"), Dataset.create(scratch), Limits(_TIMEOUT_S))

@@ -1,28 +1,26 @@
 """Running one simulation and storing it."""
 
 import json
-import os
 import platform
 import shutil
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from collector.arrays import Integers
 from collector.columns import FREQUENCY, VOLTAGE
 from collector.dataset import Dataset, Run, Span
-from collector.execution.supervise import supervise
-from collector.execution.verdict import describe_status, judge, quote
-from collector.sim.checks import check_ending, check_output, check_trace, first_failure
+from collector.dataset.writer import RunWriter
+from collector.execution.supervise import Limits, supervise
+from collector.execution.verdict import describe_status, judge, last_line, quote
+from collector.sim.checks import check_ending, check_epochs, check_output, first_failure
 from collector.sim.config import Config
 from collector.sim.database import Database
-from collector.sim.epochs import NS_FS, TEMPERATURE, BadResult, Epochs, describe_machine, write_trace
+from collector.sim.epochs import NS_FS, TEMPERATURE, BadResult, Epochs, describe_machine, write_epochs
 from collector.sim.importing import keep_machine, keep_output
 from collector.sim.installation import working_folder
 from collector.sim.logs import read_gauges
@@ -34,42 +32,59 @@ from collector.sim.snapshots import logged_by_epoch, settle_energy
 from collector.sim.statistics import CLOCK, COUNTED, WANTED
 from collector.units import format_duration
 
+_GRACE_S = 2  # for the rest of an error message
 # Every statistic is kept around these epochs, for McPAT itself to price. A call costs as much as simulating
 # two epochs, so a short run gets one: for the longest of the opening spans that it completed.
-_OPENING_SPANS = [range(epochs) for epochs in (1, 2, 4, 16, 64)]
+_OPENING_SPANS = [range(count) for count in (1, 2, 4, 16, 64)]
 _LATER_SPANS = [range(epoch, epoch + 1) for epoch in (255, 1023, 4095, 16383)]
 
-if TYPE_CHECKING:
-    from collector.dataset.writer import RunWriter
 
-_GRACE_S = 2  # for the rest of an error message
+def simulate(
+    simulation: Simulation,
+    run: Run,
+    dataset: Dataset,
+    limits: Limits,
+    progress: Callable[[str], None] = lambda _: None,
+) -> Run:
+    """Store the simulation as `run`, ok or failed. A failure leaves its files in the dataset's `work/`."""
+    folder = working_folder(dataset.path.resolve() / "work" / run.run_id)
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    run.started, run.host, run.command = datetime.now(UTC), platform.node(), simulation.command(folder)
+    run.machine = simulation.machine.name
+    describe_machine(run, simulation.config)
+    with dataset.write(run) as writer:
+        try:
+            with simulation.installation.session() as environment:
+                _SimulatedRun(simulation, folder, environment, writer, limits, progress).carry_out()
+        except BadResult as failure:
+            keep_output(writer, Result(folder))
+            writer.fail(str(failure))
+            return run
+        keep_output(writer, Result(folder))
+        writer.commit()
+    shutil.rmtree(folder, ignore_errors=True)
+    return run
 
 
-def sampled_spans(epochs: int) -> dict[range, tuple[str, str]]:
-    """The spans to check in a run of this length, with the snapshots that they lie between."""
-    opening = [span for span in _OPENING_SPANS if span.stop <= epochs]
-    later = [span for span in _LATER_SPANS if span.stop <= epochs]
-    return {span: (f"wattrig-{span.start}", f"wattrig-{span.stop}") for span in [opening[-1], *later]}
+class _RecorderFiles:
+    """This side of `recorder.py`: what it is asked for, and what it writes."""
 
-
-class RecorderFiles:
-    def __init__(self, folder: Path, cores: int) -> None:
-        self._folder, self._cores = folder, cores
+    def __init__(self, folder: Path, simulation: Simulation) -> None:
         self._rows, self._marker = folder / "recording.bin", folder / "recording.end"
-
-    def prepare(self, statistics: Collection[str], epoch_ns: int, limit_ns: int | None) -> None:
-        shutil.copyfile(Path(__file__).with_name(RECORDER), self._folder / RECORDER)
+        self._cores = simulation.config.cores
+        shutil.copyfile(Path(__file__).with_name(RECORDER), folder / RECORDER)
         request = {
-            "statistics": list(statistics),
+            "statistics": WANTED if simulation.per_epoch_mcpat else COUNTED,
             "snapshots": [edge for span in _OPENING_SPANS + _LATER_SPANS for edge in (span.start, span.stop)],
-            "epoch_fs": epoch_ns * NS_FS,
-            "limit_fs": (limit_ns or 0) * NS_FS,
+            "epoch_fs": simulation.epoch_ns * NS_FS,
+            "limit_fs": (simulation.limit_ns or 0) * NS_FS,
         }
-        (self._folder / "recorder.json").write_text(json.dumps(request), encoding="ascii")
+        (folder / "recorder.json").write_text(json.dumps(request), encoding="ascii")
 
     @property
-    def epochs(self) -> int:
-        """How many there are so far."""
+    def count(self) -> int:
+        """How many epochs there are so far."""
         if not self._rows.exists():
             return 0
         with self._rows.open("rb") as file:
@@ -96,48 +111,16 @@ class RecorderFiles:
         if len(values) != boundaries * (len(slots) + self._cores):
             raise BadResult("The recording is shorter than the recorder wrote it. The disk may be full.")
         rows = values.reshape(boundaries, -1)
-        totals: dict[str, Integers] = {
-            name: np.zeros((boundaries, self._cores), np.int64) for name in dict(slots)
-        }
+        totals = {name: np.zeros((boundaries, self._cores), np.int64) for name in dict(slots)}
         for position, (name, index) in enumerate(slots):
             totals[name][:, index] = rows[:, position]
         if CLOCK not in totals:
             raise BadResult(
                 "The simulator keeps no global time. Set clock_skew_minimization/scheme to barrier."
             )
-        trace = Epochs.from_totals(totals)
-        trace.gauges[FREQUENCY] = rows[1:, len(slots) :].astype(float)
-        return trace
-
-
-def simulate(
-    simulation: Simulation,
-    run: Run,
-    dataset: Dataset,
-    *,
-    timeout_s: float | None = None,
-    stall_s: float | None = None,
-    progress: Callable[[str], None] = lambda _: None,
-) -> Run:
-    """Store the simulation as `run`, ok or failed. A failure leaves its files in the dataset's `work/`."""
-    folder = working_folder(dataset.path.resolve() / "work" / run.run_id)
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True)
-    run.started, run.host, run.command = datetime.now(UTC), platform.node(), simulation.command(folder)
-    run.machine = simulation.machine.name
-    describe_machine(run, simulation.config)
-    with dataset.write(run) as writer:
-        try:
-            with simulation.installation.session() as environment:
-                _Attempt(simulation, folder, environment, writer, timeout_s, stall_s, progress).carry_out()
-        except BadResult as failure:
-            keep_output(writer, Result(folder))
-            writer.fail(str(failure))
-            return run
-        keep_output(writer, Result(folder))
-        writer.commit()
-    shutil.rmtree(folder, ignore_errors=True)
-    return run
+        epochs = Epochs.from_totals(totals)
+        epochs.gauges[FREQUENCY] = rows[1:, len(slots) :].astype(float)
+        return epochs
 
 
 class _Watcher:
@@ -165,13 +148,12 @@ class _Watcher:
 
 
 @dataclass
-class _Attempt:
+class _SimulatedRun:
     simulation: Simulation
     folder: Path
     environment: Mapping[str, str]
-    writer: "RunWriter"
-    timeout_s: float | None
-    stall_s: float | None
+    writer: RunWriter
+    limits: Limits
     progress: Callable[[str], None]
 
     def carry_out(self) -> None:
@@ -179,9 +161,7 @@ class _Attempt:
         # Hours of simulation must not be the way to learn that the technology node has no voltages.
         self._mcpat(simulation.config).volts(np.zeros(0))
         requested = simulation.machine.write(self.folder, simulation.config, simulation.installation)
-        recording = RecorderFiles(self.folder, simulation.config.cores)
-        statistics = WANTED if simulation.per_epoch_mcpat else COUNTED
-        recording.prepare(statistics, simulation.epoch_ns, simulation.limit_ns)
+        recording = _RecorderFiles(self.folder, simulation)
         self._set_up_program()
         with self._timing("simulation"):
             stopped = self._launch(recording)
@@ -193,21 +173,21 @@ class _Attempt:
             if differences := requested.differences(result.config):
                 raise BadResult(f"The simulator did not use the configuration asked for: {differences[0]}.")
             self._judge_programs(result, cut_short=stopped or recording.reached_limit)
-            trace = recording.read()
-            trace.epoch_ns = simulation.epoch_ns
+            epochs = recording.read()
+            epochs.epoch_ns = simulation.epoch_ns
             if not simulation.roi:  # a program that reached its region has run, even if it only sleeps there
-                check_trace(trace)
+                check_epochs(epochs)
             self.progress("pricing")
             with self._timing("power"):
-                trace = self._add_power(trace, result, database)
+                epochs = self._add_power(epochs, result, database)
             keep_machine(self.writer, result.config, database.catalogue())
         if revision := simulation.installation.revision:
             run.versions[run.source] = revision
         run.versions["simulator_digest"] = simulation.installation.digest
         run.details["reached_max_time"] = recording.reached_limit
         if simulation.roi:
-            run.roi = Span(start_ns=trace.start_fs[0] // NS_FS, end_ns=trace.end_fs[-1] // NS_FS)
-        write_trace(self.writer, trace)
+            run.roi = Span(start_ns=epochs.start_fs[0] // NS_FS, end_ns=epochs.end_fs[-1] // NS_FS)
+        write_epochs(self.writer, epochs)
 
     @contextmanager
     def _timing(self, step: str) -> Iterator[None]:
@@ -228,31 +208,30 @@ class _Attempt:
             (self.folder / name).write_bytes(content)
         for step in workload.setup:
             argv = self.simulation.installation.wrap([*map(expand_home, step)], self.folder, workload.env)
-            ending = supervise(argv, log=log, cwd=self.folder, env=self.environment, timeout_s=self.timeout_s)
+            ending = supervise(
+                argv, log=log, cwd=self.folder, env=self.environment, timeout_s=self.limits.timeout_s
+            )
             if ending.status != 0:
-                output = log.read_text(encoding="utf-8", errors="replace")
-                self.writer.log(output)
-                last_line = quote(output.strip().rpartition("\n")[2])
-                raise BadResult(
-                    f"Setting up {workload.name} failed at `{step[0]}`: {ending.overrun or last_line}"
-                )
+                self.writer.log(log.read_text(encoding="utf-8", errors="replace"))
+                cause = ending.overrun or quote(last_line(log))
+                raise BadResult(f"Setting up {workload.name} failed at `{step[0]}`: {cause}")
 
-    def _launch(self, recording: RecorderFiles) -> bool:
+    def _launch(self, recording: _RecorderFiles) -> bool:
         """Returns whether the simulation was stopped on purpose."""
         console, watcher = self.folder / CONSOLE, _Watcher(self.folder, self.writer.run.command)
 
         def advance() -> tuple[int, int]:
-            epochs = recording.epochs
-            self.progress(f"{format_duration(epochs * self.simulation.epoch_ns)} simulated")
-            return epochs, 0 if epochs else os.path.getsize(console)
+            count = recording.count
+            self.progress(f"{format_duration(count * self.simulation.epoch_ns)} simulated")
+            return count, 0 if count else console.stat().st_size
 
         ending = supervise(
             self.writer.run.command,
             log=console,
             cwd=self.folder,
             env=self.environment,
-            timeout_s=self.timeout_s,
-            stall_s=self.stall_s,
+            timeout_s=self.limits.timeout_s,
+            stall_s=self.limits.stall_s,
             progress=advance,
             stop_when=lambda: recording.reached_limit or watcher.should_stop(),
         )
@@ -260,8 +239,7 @@ class _Attempt:
             raise BadResult(ending.overrun)
         stopped = check_output(Result(self.folder))
         if ending.status:
-            last_line = console.read_bytes().strip().rpartition(b"\n")[2].decode(errors="replace")
-            raise BadResult(f"The launcher {describe_status(ending.status)}: {quote(last_line)}")
+            raise BadResult(f"The launcher {describe_status(ending.status)}: {quote(last_line(console))}")
         return stopped
 
     def _judge_programs(self, result: Result, *, cut_short: bool) -> None:
@@ -279,15 +257,22 @@ class _Attempt:
         if len(verdicts) == 1 and verdicts[0].figures:
             run.details["figures"] = verdicts[0].figures
 
-    def _add_power(self, trace: Epochs, result: Result, database: Database) -> Epochs:
+    def _add_power(self, epochs: Epochs, result: Result, database: Database) -> Epochs:
         mcpat = self._mcpat(result.config)
-        trace.gauges[VOLTAGE] = mcpat.volts(trace.gauges[FREQUENCY])
-        if TEMPERATURE in (logged := logged_by_epoch(read_gauges(result), trace)):
-            trace.gauges[TEMPERATURE] = logged[TEMPERATURE]
+        epochs.gauges[VOLTAGE] = mcpat.volts(epochs.gauges[FREQUENCY])
+        if TEMPERATURE in (logged := logged_by_epoch(read_gauges(result), epochs)):
+            epochs.gauges[TEMPERATURE] = logged[TEMPERATURE]
         if self.simulation.per_epoch_mcpat:
-            return settle_energy(trace, result.config)
-        spans = sampled_spans(len(trace))
-        samples = SampledEpochs(trace.merged([*spans]), database.path, [*spans.values()])
+            return settle_energy(epochs, result.config)
+        spans = _sampled_spans(len(epochs))
+        samples = SampledEpochs(epochs.merged([*spans]), database.path, [*spans.values()])
         pricer = Pricer(mcpat, database.catalogue())
-        self.writer.run.details["pricing"] = pricer.price(trace, samples)
-        return trace
+        self.writer.run.details["pricing"] = pricer.price(epochs, samples)
+        return epochs
+
+
+def _sampled_spans(count: int) -> dict[range, tuple[str, str]]:
+    """The spans to check in a run of this length, with the snapshots that they lie between."""
+    opening = [span for span in _OPENING_SPANS if span.stop <= count]
+    later = [span for span in _LATER_SPANS if span.stop <= count]
+    return {span: (f"wattrig-{span.start}", f"wattrig-{span.stop}") for span in [opening[-1], *later]}

@@ -11,48 +11,49 @@ from collector.arrays import Doubles
 from collector.columns import FREQUENCY, VOLTAGE
 from collector.sim.config import Config
 from collector.sim.epochs import Epochs
+from collector.sim.notes import Note
 from collector.sim.statistics import INSTRUCTIONS
 
 
-def correct_power(trace: Epochs, config: Config, counted_mhz: Doubles) -> None:
+def correct_power(epochs: Epochs, config: Config, counted_mhz: Doubles) -> None:
     """`counted_mhz` is the clock at which each core's cycles were counted. What stays wrong becomes NaN."""
     chip_mhz = counted_mhz.max(axis=1, keepdims=True)
-    core_scale = chip_mhz / trace.gauges[FREQUENCY]
+    core_scale = chip_mhz / epochs.gauges[FREQUENCY]
     uncore_scale = chip_mhz / config.nominal_mhz
     wrong = core_scale != 1
-    if not trace.power or not (wrong.any() or (uncore_scale != 1).any()):
+    if not epochs.power or not (wrong.any() or (uncore_scale != 1).any()):
         return
 
-    stated = dict(trace.power)
+    stated = dict(epochs.power)
     for part in ("dynamic", "total"):
         if (watts := stated.get(("core", part))) is not None:
-            idle = _idle_watts(trace, config, watts, part)
-            trace.power["core", part] = np.where(wrong, idle + (watts - idle) * core_scale, watts)
+            idle = _idle_watts(epochs, config, watts, part)
+            epochs.power["core", part] = np.where(wrong, idle + (watts - idle) * core_scale, watts)
     if ("core", "dynamic") in stated and ("core", "total") in stated:
         # No core need have idled at a voltage for its dynamic power to be known.
         leakage = stated["core", "total"] - stated["core", "dynamic"]
-        total = trace.power["core", "total"]
-        trace.power["core", "total"] = np.where(
-            np.isnan(total), trace.power["core", "dynamic"] + leakage, total
+        total = epochs.power["core", "total"]
+        epochs.power["core", "total"] = np.where(
+            np.isnan(total), epochs.power["core", "dynamic"] + leakage, total
         )
     if ("package", "dynamic") in stated:
         uncore = stated["package", "dynamic"] - stated["core", "dynamic"].sum(axis=1, keepdims=True)
-        cores = trace.power["core", "dynamic"].sum(axis=1, keepdims=True)
-        trace.power["package", "dynamic"] = cores + uncore * uncore_scale
+        cores = epochs.power["core", "dynamic"].sum(axis=1, keepdims=True)
+        epochs.power["package", "dynamic"] = cores + uncore * uncore_scale
     for part in ("dynamic", "total"):
         if ("l3", part) in stated:
-            trace.power["l3", part] = np.where(uncore_scale == 1, stated["l3", part], np.nan)
+            epochs.power["l3", part] = np.where(uncore_scale == 1, stated["l3", part], np.nan)
     if wrong.any():
-        trace.notes.append(_note(trace))
+        epochs.notes.append(_note(epochs))
 
 
-def _idle_watts(trace: Epochs, config: Config, watts: Doubles, part: str) -> Doubles:
+def _idle_watts(epochs: Epochs, config: Config, watts: Doubles, part: str) -> Doubles:
     """For each cell, what a core of this run drew at that voltage in epochs when it did nothing."""
     idle_watts = np.full(watts.shape, np.nan)
-    if VOLTAGE not in trace.gauges or INSTRUCTIONS not in trace.counts or not config.has_like_cores:
+    if VOLTAGE not in epochs.gauges or INSTRUCTIONS not in epochs.counts or not config.has_like_cores:
         return idle_watts
-    volts = trace.gauges[VOLTAGE]
-    idle = (trace.counts[INSTRUCTIONS] == 0) & ~np.isnan(volts + watts)
+    volts = epochs.gauges[VOLTAGE]
+    idle = (epochs.counts[INSTRUCTIONS] == 0) & ~np.isnan(volts + watts)
     if part == "dynamic" and idle.any():
         return np.asarray(np.median(watts[idle] / volts[idle] ** 2) * volts**2)
     for level in np.unique(volts[idle]):  # leakage follows no such law
@@ -60,12 +61,9 @@ def _idle_watts(trace: Epochs, config: Config, watts: Doubles, part: str) -> Dou
     return idle_watts
 
 
-def _note(trace: Epochs) -> str:
-    note = "Under DVFS the simulator understates the power of slow cores. It was corrected"
-    watts = trace.power.get(("core", "dynamic"), trace.power.get(("core", "total"), np.zeros(0)))
+def _note(epochs: Epochs) -> str:
+    watts = epochs.power.get(("core", "dynamic"), epochs.power.get(("core", "total"), np.zeros(0)))
     if not (lost := np.isnan(watts).sum()):
-        return note + "."
-    lacking = "frequency" if np.isnan(trace.gauges[FREQUENCY]).any() else "idle power at their voltage"
-    return (
-        f"{note}, but is null in {lost:,} of {watts.size:,} core epochs: the run does not show the {lacking}."
-    )
+        return Note.DVFS_CORRECTED.text
+    lacking = "frequency" if np.isnan(epochs.gauges[FREQUENCY]).any() else "idle power at their voltage"
+    return Note.DVFS_PARTLY_CORRECTED.text.format(lost=lost, cells=watts.size, lacking=lacking)

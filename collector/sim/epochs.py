@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from collector.arrays import Array, Doubles, Integers
 from collector.columns import FREQUENCY, VOLTAGE
 from collector.dataset import Column, Dataset, Run, Sensor, Stream
-from collector.dataset.schema import Part
+from collector.dataset.rows import Rows
 from collector.domains import containers
 from collector.errors import InputError
 from collector.sim.config import TECHNOLOGY_NM, Config
@@ -30,7 +30,7 @@ _GAUGES = {
     # An effect of power, which a model must not lean on unasked.
     TEMPERATURE: Column(kind="gauge", unit="°C", event="the core's hottest unit", feature=False),
 }
-_ROWS_PER_APPEND = 1 << 16
+_ROWS_PER_BATCH = 1 << 16
 
 
 class BadResult(InputError):
@@ -55,32 +55,35 @@ class Epochs:
     def from_totals(cls, totals: Mapping[str, Integers]) -> Self:
         """From the running totals of statistics at each epoch boundary."""
         clock = totals[CLOCK][:, 0]
-        trace = cls(clock[:-1], clock[1:])
-        if (trace.end_fs - trace.start_fs < NS_FS).any():
+        epochs = cls(clock[:-1], clock[1:])
+        if (epochs.end_fs - epochs.start_fs < NS_FS).any():
             raise BadResult("Simulated time stands still or runs backwards between two snapshots.")
         for statistic in STATISTICS:
             if name := statistic.name_in(totals):
-                trace.counts[statistic.column] = np.diff(totals[name], axis=0)
-                trace.origins[statistic.column] = name
+                epochs.counts[statistic.column] = np.diff(totals[name], axis=0)
+                epochs.origins[statistic.column] = name
         for (domain, part), names in ENERGY.items():
             if all(name in totals for name in names):
                 femtojoules = np.sum([np.diff(totals[name], axis=0) for name in names], axis=0)
                 indexes = slice(None if domain == "core" else 1)
-                trace.power[domain, part] = femtojoules[:, indexes] / trace.length_fs
-        return trace
+                epochs.power[domain, part] = femtojoules[:, indexes] / epochs.length_fs
+        return epochs
 
     def __len__(self) -> int:
         return len(self.start_fs)
 
-    def __getitem__(self, epochs: slice | list[int]) -> Self:
+    def __getitem__(self, rows: slice | list[int]) -> Self:
         return replace(
             self,
-            start_fs=self.start_fs[epochs],
-            end_fs=self.end_fs[epochs],
-            counts={name: values[epochs] for name, values in self.counts.items()},
-            gauges={name: values[epochs] for name, values in self.gauges.items()},
-            power={name: values[epochs] for name, values in self.power.items()},
+            start_fs=self.start_fs[rows],
+            end_fs=self.end_fs[rows],
+            counts={name: values[rows] for name, values in self.counts.items()},
+            gauges={name: values[rows] for name, values in self.gauges.items()},
+            power={name: values[rows] for name, values in self.power.items()},
         )
+
+    def batches(self, size: int) -> list[Self]:
+        return [self[first : first + size] for first in range(0, len(self), size)]
 
     def merged(self, spans: list[range]) -> Self:
         """Each span of epochs as one, at the operating point that it ends in."""
@@ -100,6 +103,13 @@ class Epochs:
     def period_ns(self) -> int:
         return self.epoch_ns or round(float(np.median(self.length_fs)) / NS_FS)
 
+    def rows(self, stream: str, label: str, arrays: Mapping[str, Array]) -> Rows:
+        """Arrays like its own, as the rows of one index after another."""
+        indexes = next(iter(arrays.values())).shape[1]
+        start, end = (np.tile(times // NS_FS, indexes) for times in (self.start_fs, self.end_fs))
+        values = {name: array.T.ravel() for name, array in arrays.items()}
+        return Rows(stream, label, np.repeat(np.arange(indexes), len(self)), start, end, values)
+
 
 def describe_machine(run: Run, config: Config) -> None:
     run.source, run.activity = config.flavour, INSTRUCTIONS
@@ -107,55 +117,33 @@ def describe_machine(run: Run, config: Config) -> None:
     run.machine = run.machine or f"{core}-{config.cores}core-{config.get(TECHNOLOGY_NM, '45')}nm"
 
 
-def write_trace(writer: "RunWriter", trace: Epochs) -> None:
-    writer.run.notes += trace.notes
-    hidden = [name for name in trace.counts if name in BY_COLUMN and not BY_COLUMN[name].in_tables]
-    shown = [*trace.gauges, *(name for name in trace.counts if name not in hidden)]
-    _write_counters(writer, trace, CORES_STREAM, shown)
-    _write_counters(writer, trace, MCPAT_STREAM, hidden)
-
+def write_epochs(writer: "RunWriter", epochs: Epochs) -> None:
+    run, period_ns = writer.run, epochs.period_ns
+    run.notes += epochs.notes
+    hidden = [name for name in epochs.counts if name in BY_COLUMN and not BY_COLUMN[name].in_tables]
+    shown = [*epochs.gauges, *(name for name in epochs.counts if name not in hidden)]
+    streams = {stream: names for stream, names in ((CORES_STREAM, shown), (MCPAT_STREAM, hidden)) if names}
+    for stream, names in streams.items():
+        columns = {
+            name: _GAUGES.get(name) or Column(unit=name.rpartition("_")[2], event=epochs.origins[name])
+            for name in names
+        }
+        run.counters[stream] = Stream(columns=columns, period_ns=period_ns, in_tables=stream == CORES_STREAM)
     within = containers(("core", "l3", "package"))
-    sensor = Sensor(
-        period_ns=trace.period_ns, primary=True, within=within, leakage=trace.leakage, source="McPAT"
+    run.sensors[SENSOR] = Sensor(
+        period_ns=period_ns, primary=True, within=within, leakage=epochs.leakage, source="McPAT"
     )
-    file = writer.power(SENSOR, sensor)
-    for piece in _pieces(trace):
-        for (domain, part), watts in piece.power.items():
-            joules = (watts * piece.length_fs / 1e15).T.ravel()
-            file.append(energy_j=joules, domain=domain, part=cast(Part, part), **_keys(piece, watts.shape[1]))
+
+    for batch in epochs.batches(_ROWS_PER_BATCH // epochs.gauges[FREQUENCY].shape[1]):
+        arrays = batch.gauges | batch.counts
+        for stream, names in streams.items():
+            writer.add(batch.rows(stream, "cpu", {name: arrays[name] for name in names}))
+        for (domain, part), watts in batch.power.items():
+            writer.add(batch.rows(SENSOR, f"{domain}:{part}", {"energy_j": watts * batch.length_fs / 1e15}))
 
 
-def _write_counters(writer: "RunWriter", trace: Epochs, stream: str, names: list[str]) -> None:
-    if not names:
-        return
-    columns = {
-        name: _GAUGES.get(name) or Column(unit=name.rpartition("_")[2], event=trace.origins[name])
-        for name in names
-    }
-    file = writer.counters(
-        stream, Stream(columns=columns, period_ns=trace.period_ns, in_tables=stream == CORES_STREAM)
-    )
-    for piece in _pieces(trace):
-        arrays = piece.gauges | piece.counts
-        cores = arrays[names[0]].shape[1]
-        file.append({name: arrays[name].T.ravel() for name in names}, scope="cpu", **_keys(piece, cores))
-
-
-def _pieces(trace: Epochs) -> list[Epochs]:
-    step = _ROWS_PER_APPEND // max(values.shape[1] for values in (trace.gauges | trace.counts).values())
-    return [trace[first : first + step] for first in range(0, len(trace), step)]
-
-
-def _keys(trace: Epochs, indexes: int) -> dict[str, Any]:
-    return {
-        "start_ns": np.tile(trace.start_fs // NS_FS, indexes),
-        "end_ns": np.tile(trace.end_fs // NS_FS, indexes),
-        "index": np.repeat(np.arange(indexes), len(trace)),
-    }
-
-
-def read_trace(dataset: Dataset, run: Run) -> Epochs:
-    """The counts and gauges that `write_trace` stored."""
+def read_epochs(dataset: Dataset, run: Run) -> Epochs:
+    """The counts and gauges that `write_epochs` stored."""
     import pyarrow.parquet as pq
 
     arrays: dict[str, Array] = {}

@@ -1,7 +1,6 @@
 """Importing the result directories of Sniper, HotSniper and CoMeT."""
 
 import contextlib
-import os
 import re
 from collections import deque
 from datetime import UTC, datetime
@@ -11,15 +10,16 @@ from typing import TYPE_CHECKING
 
 from collector.dataset import Dataset, Run, make_run_id
 from collector.errors import InputError
-from collector.sim import stock
+from collector.options import AnyPath, checked
 from collector.sim.checks import check_ending, check_output
 from collector.sim.config import Config
 from collector.sim.database import DATABASE, Catalogue
-from collector.sim.epochs import BadResult, describe_machine, write_trace
+from collector.sim.epochs import BadResult, describe_machine, write_epochs
 from collector.sim.logs import LOGS
+from collector.sim.notes import Note
 from collector.sim.results import Result
 from collector.sim.snapshots import periodic_snapshots, read_snapshots
-from collector.sim.stock import read_stock
+from collector.sim.stock import FEATURES, read_stock
 
 if TYPE_CHECKING:
     from collector.dataset.writer import RunWriter
@@ -30,14 +30,16 @@ _BENCHMARK = re.compile(r"([A-Za-z]\w*)-([\w.]+)-(\w+)-(\d{1,4})")
 _LOG_LINES_KEPT = 2000
 
 
-def import_result(
-    folder: str | os.PathLike[str], dataset: Dataset, *, workload: str | None = None
-) -> tuple[Run, bool]:
-    """Store a result directory as a run, ok or failed. Also tells whether the dataset lacked it."""
+@checked
+def import_result(folder: AnyPath, dataset: AnyPath, *, workload: str | None = None) -> tuple[Run, bool]:
+    """Store a simulator's result directory as a run, ok or failed. Also tells whether the dataset lacked it.
+
+    The dataset is made if it does not exist. `workload` replaces the name that the files give.
+    """
     result = Result(Path(folder))
     if not (result.path("sim.cfg") or result.path(DATABASE)):
         raise InputError(f"{folder} is not a simulator's result directory: it has no sim.cfg or {DATABASE}.")
-    cause = None
+    dataset, cause = Dataset.create(dataset), None
     try:
         check_output(result)
     except BadResult as failure:
@@ -58,7 +60,7 @@ def import_result(
         keep_output(writer, result)
         if cause is None:
             try:
-                _write_epochs(writer, result)
+                _store(writer, result)
                 return run, writer.commit()
             except InputError as failure:
                 cause = str(failure)
@@ -66,21 +68,21 @@ def import_result(
     return run, True
 
 
-def _write_epochs(writer: "RunWriter", result: Result) -> None:
+def _store(writer: "RunWriter", result: Result) -> None:
     run = writer.run
     describe_machine(run, result.config)
     with result.database() as database:
         check_ending(result, database)
         if len(periodic_snapshots(database)) > 1:
-            trace = read_snapshots(result, database)
+            epochs = read_snapshots(result, database)
             keep_machine(writer, result.config, database.catalogue())
         else:
-            trace = read_stock(result, database)
+            epochs = read_stock(result, database)
             run.time = "nominal"
-            run.feature_sets = {"cpi": stock.FEATURES} if trace.counts else {}
+            run.feature_sets = {"cpi": FEATURES} if epochs.counts else {}
     if not result.outputs:
-        run.notes.append("The console output was not kept, so a crash of the benchmark cannot be ruled out.")
-    write_trace(writer, trace)
+        run.notes.append(Note.NO_CONSOLE.text)
+    write_epochs(writer, epochs)
 
 
 def keep_machine(writer: "RunWriter", config: Config, catalogue: Catalogue) -> None:
@@ -97,7 +99,8 @@ def keep_output(writer: "RunWriter", result: Result) -> None:
             lines = result.lines(name)
             start = list(islice(lines, _LOG_LINES_KEPT))
             end = deque(lines, _LOG_LINES_KEPT)
-            writer.log("".join([*start, "[...]\n" * (len(end) == _LOG_LINES_KEPT), *end]))
+            gap = "[...]\n" if len(end) == _LOG_LINES_KEPT else ""
+            writer.log("".join([*start, gap, *end]))
 
 
 def _describe(result: Result) -> Run:

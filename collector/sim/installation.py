@@ -12,9 +12,11 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from itertools import count
 from pathlib import Path
+from typing import Self
 
 from collector.errors import InputError, WattrigError, unknown
 from collector.files import cache_directory, replacing
+from collector.options import AnyPath
 from collector.sim.config import Config
 from collector.sim.containers import container_prefix, image_id
 
@@ -22,7 +24,7 @@ MCPAT_SCRIPT, ENERGY_SCRIPT = "tools/mcpat.py", "scripts/energystats.py"
 
 _SIMULATOR = ("run-sniper", "lib/sniper", "record-trace")
 _MCPAT = (MCPAT_SCRIPT, ENERGY_SCRIPT, "mcpat/mcpat-1.0.cache", "tools/sniper_lib.py")
-_DEEPEST_INCLUDE = 16
+DEEPEST_INCLUDE = 16
 
 
 def is_plain(path: Path) -> bool:
@@ -50,6 +52,10 @@ def digest(paths: Iterable[Path]) -> str:
     return hashlib.sha256("".join(digests).encode()).hexdigest()[:16]
 
 
+def as_words(given: str | Sequence[str]) -> Sequence[str]:
+    return given.split() if isinstance(given, str) else given
+
+
 def includes_of(text: str) -> list[str]:
     return re.findall(r"^#include\s+(\S+)", text, flags=re.MULTILINE)
 
@@ -62,6 +68,10 @@ class Installation:
     prefix: Sequence[str] = ()  # wraps every command, as `apptainer exec IMAGE` does
     image: str | None = None  # a Docker image to run in
     mounts: Sequence[Path] = ()  # what else the container may read
+
+    @classmethod
+    def at(cls, root: AnyPath, image: str | None, prefix: str | Sequence[str]) -> Self:
+        return cls(Path(root).expanduser().resolve(), image=image, prefix=as_words(prefix))
 
     @property
     def benchmarks_root(self) -> Path:
@@ -137,7 +147,7 @@ class Installation:
         files = {path.stem: path for path in self.root.glob("config/*.cfg")}
         if (path := files.get(name.removesuffix(".cfg"))) is None:
             raise unknown("simulator configuration", name, files)
-        if depth > _DEEPEST_INCLUDE:
+        if depth > DEEPEST_INCLUDE:
             raise InputError(f"{path} includes itself.")
         text, config = path.read_text(encoding="utf-8", errors="replace"), Config()
         for included in includes_of(text):
@@ -170,7 +180,7 @@ class Installation:
 
 
 def _if_python2(program: str) -> str | None:
-    question = "import sys; sys.stdout.write(sys.executable * (sys.version_info[0] == 2))"
+    question = "import sys; sys.stdout.write(sys.executable if sys.version_info[0] == 2 else '')"
     answer = subprocess.run(
         [program, "-ESc", question], capture_output=True, text=True, stdin=subprocess.DEVNULL
     )

@@ -14,7 +14,7 @@ from collector.dataset.schema import Scalar
 from collector.errors import InputError, unknown
 from collector.files import shipped
 from collector.sim.config import FREQUENCY_GHZ, Config
-from collector.sim.installation import Installation, includes_of
+from collector.sim.installation import DEEPEST_INCLUDE, Installation, includes_of
 
 PAPER_MACHINE = "gainestown-16core"
 DEFAULTS_FILE, MACHINE_FILE = "defaults.cfg", "machine.cfg"
@@ -22,20 +22,12 @@ THERMAL = "periodic_thermal/enabled"
 
 _MHZ_RANGE = (100, 10_000)
 _SHORTEST_EPOCH_NS = 1000
-_DEEPEST_INCLUDE = 16
 _THERMAL_FILES = [f"periodic_thermal/{key}" for key in ("floorplan", "inactive_power_file", "thermal_model")]
 
 
 @cache
 def _defaults() -> Config:
     return Config.parse(shipped(f"simconfigs/{DEFAULTS_FILE}").read_text(encoding="utf-8"), DEFAULTS_FILE)
-
-
-def known_settings(installation: Installation | None) -> set[str]:
-    """The simulator accepts any key without complaint, so only a list catches a misspelling."""
-    lines = shipped("simconfigs/known-settings.txt").read_text(encoding="utf-8").splitlines()[1:]
-    known = {f"{section}/{key}" for section, *keys in map(str.split, lines) for key in keys}
-    return known | set(installation.config("base").names if installation else ())
 
 
 @dataclass(frozen=True)
@@ -57,7 +49,7 @@ class Machine:
             if get_close_matches(name, ours, cutoff=0.85):
                 raise unknown("machine", name, ours)
             return cls(name, (name,), Config())
-        if depth > _DEEPEST_INCLUDE:
+        if depth > DEEPEST_INCLUDE:
             raise InputError(
                 f"{path} includes itself. Give it a name that the simulator's files do not have."
             )
@@ -105,7 +97,11 @@ def as_settings(frequency_mhz: int | None, overrides: Mapping[str, Scalar]) -> C
     return settings
 
 
-def check_names(names: Iterable[str], known: set[str], own: Sequence[str]) -> None:
+def check_names(names: Iterable[str], installation: Installation | None, own: Sequence[str]) -> None:
+    """The simulator accepts any key without complaint, so only a list catches a misspelling."""
+    lines = shipped("simconfigs/known-settings.txt").read_text(encoding="utf-8").splitlines()[1:]
+    known = {f"{section}/{key}" for section, *keys in map(str.split, lines) for key in keys}
+    known.update(installation.config("base").names if installation else ())
     for name in names:
         if name not in known and not any(fnmatchcase(name, pattern) for pattern in own):
             error = unknown("simulator setting", name, known)

@@ -15,7 +15,7 @@ import numpy as np
 from collector.arrays import Doubles
 from collector.errors import InputError
 from collector.execution.supervise import supervise
-from collector.execution.verdict import quote
+from collector.execution.verdict import last_line, quote
 from collector.files import cache_directory, write_text
 from collector.sim.config import FREQUENCY_GHZ, TECHNOLOGY_NM, Config
 from collector.sim.database import DATABASE, Catalogue, write_database
@@ -89,11 +89,11 @@ class Mcpat:
         floors, volts = np.array(sorted(json.loads(cached.read_bytes()))).T
         return np.asarray(volts[np.maximum(np.searchsorted(floors, mhz, side="right") - 1, 0)].round(6))
 
-    def database_for(self, trace: Epochs, catalogue: Catalogue) -> Path:
-        """A database in which epoch i of `trace` lies between the snapshots named i and i + 1."""
-        length_fs = np.broadcast_to(trace.length_fs, (len(trace), self.config.cores))
-        steps = {CLOCK: length_fs} | {trace.origins[name]: counts for name, counts in trace.counts.items()}
-        steps.setdefault(trace.origins[ELAPSED], length_fs)
+    def database_for(self, epochs: Epochs, catalogue: Catalogue) -> Path:
+        """A database in which epoch i lies between the snapshots named i and i + 1."""
+        length_fs = np.broadcast_to(epochs.length_fs, (len(epochs), self.config.cores))
+        steps = {CLOCK: length_fs} | {epochs.origins[name]: counts for name, counts in epochs.counts.items()}
+        steps.setdefault(epochs.origins[ELAPSED], length_fs)
         totals = {name: np.pad(step.cumsum(axis=0), [(1, 0), (0, 0)]) for name, step in steps.items()}
         write_database(self.folder / "questions.sqlite3", catalogue, totals)
         return self.folder / "questions.sqlite3"
@@ -111,9 +111,9 @@ class Mcpat:
             words = [tool, "-d", folders[point], "-o", scratch / str(number), f"--partial={begin}:{end}"]
             calls.append(f"{shlex.join(map(str, words))} --no-graph --no-text; echo\n")
         (scratch / "ask.sh").write_text("set -e\n" + "".join(calls), encoding="utf-8")
-        status, last_line = self._run(["sh", str(scratch / "ask.sh")])
+        status, answer = self._run(["sh", str(scratch / "ask.sh")])
         if status:
-            raise BadResult(f"McPAT failed: {quote(last_line)}")
+            raise BadResult(f"McPAT failed: {quote(answer)}")
         return np.array([_read_answer(scratch / f"{number}.py") for number in range(len(questions))])
 
     def _prepare(self, folder: Path, database: Path, point: OperatingPoint) -> Path:
@@ -137,7 +137,7 @@ class Mcpat:
         ending = supervise(command, log=log, cwd=self.folder, env=self.environment, stall_s=_LONGEST_CALL_S)
         if ending.status is None:
             return 1, "It stopped answering."
-        return ending.status, log.read_text(encoding="utf-8", errors="replace").strip().rpartition("\n")[2]
+        return ending.status, last_line(log)
 
 
 def _read_answer(path: Path) -> Doubles:

@@ -17,6 +17,7 @@ from collector.files import write_text
 from collector.sim.database import Catalogue
 from collector.sim.epochs import BadResult, Epochs, Power
 from collector.sim.mcpat import Mcpat, OperatingPoint, Question
+from collector.sim.notes import Note
 from collector.sim.statistics import STATISTICS
 
 RELATIVE_TOLERANCE, TOLERANCE_W = 1e-4, 2e-4
@@ -31,7 +32,7 @@ _SHARED = 2  # owners after the cores: the rest of the chip, and DRAM
 class SampledEpochs:
     """Epochs, and a database that holds the statistics of each between two named snapshots."""
 
-    trace: Epochs
+    epochs: Epochs
     database: Path
     snapshots: list[tuple[str, str]]
 
@@ -41,37 +42,35 @@ class Pricer:
     mcpat: Mcpat
     catalogue: Catalogue
 
-    def price(self, trace: Epochs, samples: SampledEpochs) -> dict[str, object]:
-        """Set the trace's power, checked against McPAT itself on the samples. Returns how it was done."""
-        expected, linear = _as_power(self._exact(samples)), _as_power(self._linear(samples.trace))
+    def price(self, epochs: Epochs, samples: SampledEpochs) -> dict[str, object]:
+        """Set the epochs' power, checked against McPAT itself on the samples. Returns how it was done."""
+        expected, linear = _as_power(self._exact(samples)), _as_power(self._linear(samples.epochs))
         if _agree(linear, expected):
-            trace.power = _as_power(self._linear(trace))
+            epochs.power = _as_power(self._linear(epochs))
             return _report("coefficients", linear, expected)
-        from_counts = _as_power(self._exact(self.samples(samples.trace)))
+        from_counts = _as_power(self._exact(self.samples(samples.epochs)))
         if not _agree(from_counts, expected):
             raise BadResult(
                 'McPAT is given statistics that wattrig does not record. Set `mcpat = "per-epoch"`.'
             )
-        batches = (
-            trace[first : first + _EPOCHS_PER_BATCH] for first in range(0, len(trace), _EPOCHS_PER_BATCH)
-        )
-        trace.power = _as_power(np.concatenate([self._exact(self.samples(batch)) for batch in batches]))
-        trace.notes.append("This McPAT is not linear in its statistics, so it was called for every epoch.")
+        batches = epochs.batches(_EPOCHS_PER_BATCH)
+        epochs.power = _as_power(np.concatenate([self._exact(self.samples(batch)) for batch in batches]))
+        epochs.notes.append(Note.NOT_LINEAR.text)
         return _report("call per epoch", from_counts, expected)
 
-    def samples(self, trace: Epochs) -> SampledEpochs:
-        """From the trace's own counts."""
-        database = self.mcpat.database_for(trace, self.catalogue)
-        return SampledEpochs(trace, database, [(str(epoch), str(epoch + 1)) for epoch in range(len(trace))])
+    def samples(self, epochs: Epochs) -> SampledEpochs:
+        """From the epochs' own counts."""
+        database = self.mcpat.database_for(epochs, self.catalogue)
+        return SampledEpochs(epochs, database, [(str(epoch), str(epoch + 1)) for epoch in range(len(epochs))])
 
-    def _points(self, trace: Epochs) -> Iterator[tuple[OperatingPoint, Flags]]:
+    def _points(self, epochs: Epochs) -> Iterator[tuple[OperatingPoint, Flags]]:
         """Each operating point, and where it holds by epoch and owner. Shared parts never change clock."""
-        nominal_mhz = np.full((len(trace), _SHARED), float(self.mcpat.config.nominal_mhz))
-        mhz = np.hstack([trace.gauges[FREQUENCY], nominal_mhz])
+        nominal_mhz = np.full((len(epochs), _SHARED), float(self.mcpat.config.nominal_mhz))
+        mhz = np.hstack([epochs.gauges[FREQUENCY], nominal_mhz])
         # The cores' voltage does not reach the shared parts, so any point at that clock prices them.
-        at_nominal = trace.gauges[VOLTAGE][trace.gauges[FREQUENCY] == nominal_mhz[0, 0]]
+        at_nominal = epochs.gauges[VOLTAGE][epochs.gauges[FREQUENCY] == nominal_mhz[0, 0]]
         shared_volts = at_nominal[0] if at_nominal.size else self.mcpat.volts(nominal_mhz[0])[0]
-        volts = np.hstack([trace.gauges[VOLTAGE], np.full_like(nominal_mhz, shared_volts)])
+        volts = np.hstack([epochs.gauges[VOLTAGE], np.full_like(nominal_mhz, shared_volts)])
         for clock in np.unique(mhz):
             for voltage in np.unique(volts[mhz == clock]):
                 yield OperatingPoint(float(clock), float(voltage)), (mhz == clock) & (volts == voltage)
@@ -80,31 +79,31 @@ class Pricer:
         """McPAT's own answers. A call per operating point gives each core its own cycle count."""
         asked = [
             (row, owners, Question(*samples.snapshots[row], point))
-            for point, where in self._points(samples.trace)
+            for point, where in self._points(samples.epochs)
             for row, owners in enumerate(where)
             if owners.any()
         ]
         answers = self.mcpat.ask(samples.database, [question for *_, question in asked])
-        watts = np.zeros((len(samples.trace), *answers.shape[1:]))
+        watts = np.zeros((len(samples.epochs), *answers.shape[1:]))
         for (row, owners, _), answer in zip(asked, answers, strict=True):
             watts[row][:, owners] = answer[:, owners]
         return watts
 
-    def _linear(self, trace: Epochs) -> Doubles:
+    def _linear(self, epochs: Epochs) -> Doubles:
         cores = self.mcpat.config.cores
-        priced = [each.column for each in STATISTICS if each.priced and each.column in trace.counts]
-        watts = np.zeros((len(trace), 2, cores + _SHARED))
-        for point, where in self._points(trace):
-            idle, joules = self._coefficients(point, priced, trace.origins)
-            epochs = np.flatnonzero(where.any(axis=1))
-            energy = np.zeros((len(epochs), cores + _SHARED))
+        priced = [each.column for each in STATISTICS if each.priced and each.column in epochs.counts]
+        watts = np.zeros((len(epochs), 2, cores + _SHARED))
+        for point, where in self._points(epochs):
+            idle, joules = self._coefficients(point, priced, epochs.origins)
+            rows = np.flatnonzero(where.any(axis=1))
+            energy = np.zeros((len(rows), cores + _SHARED))
             for column, each in zip(priced, joules, strict=True):
-                counts = trace.counts[column][epochs]
+                counts = epochs.counts[column][rows]
                 energy[:, :cores] += counts * each[:cores]
                 energy[:, cores:] += counts.sum(axis=1, keepdims=True) * each[cores:]
-            parts = np.tile(idle, (len(epochs), 1, 1))
-            parts[:, 0] += energy * 1e15 / trace.length_fs[epochs]
-            watts[epochs] += parts * where[epochs, None]
+            parts = np.tile(idle, (len(rows), 1, 1))
+            parts[:, 0] += energy * 1e15 / epochs.length_fs[rows]
+            watts[rows] += parts * where[rows, None]
         return watts
 
     def _coefficients(
@@ -124,11 +123,11 @@ class Pricer:
         # Shared parts may be read at index 0 alone, so their events go there.
         reach = {each.column: cores if each.priced == "core" else 1 for each in STATISTICS}
         starts = _PROBE_FS * np.arange(probes)
-        trace = Epochs(starts, starts + _PROBE_FS, origins=origins)
+        epochs = Epochs(starts, starts + _PROBE_FS, origins=origins)
         for row, column in enumerate(columns, 1):
-            trace.counts[column] = np.zeros((probes, cores), np.int64)
-            trace.counts[column][row, : reach[column]] = _PROBE_EVENTS
-        samples = self.samples(trace)
+            epochs.counts[column] = np.zeros((probes, cores), np.int64)
+            epochs.counts[column][row, : reach[column]] = _PROBE_EVENTS
+        samples = self.samples(epochs)
         answers = self.mcpat.ask(samples.database, [Question(*pair, point) for pair in samples.snapshots])
         joules = (answers[1:, 0] - answers[0, 0]) * (_PROBE_FS / 1e15) / _PROBE_EVENTS
         joules[:, cores:] /= np.array([[reach[column]] for column in columns])

@@ -1,7 +1,7 @@
 """Pricing stored simulations again, at another voltage or technology node, without simulating."""
 
-import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,12 +11,14 @@ import numpy as np
 from collector.columns import FREQUENCY, VOLTAGE
 from collector.dataset import Dataset, Run, make_run_id
 from collector.errors import InputError
+from collector.options import AnyPath, checked
 from collector.sim.config import TECHNOLOGY_NM, Config
 from collector.sim.database import Catalogue
-from collector.sim.epochs import Epochs, read_trace, write_trace
+from collector.sim.epochs import Epochs, read_epochs, write_epochs
 from collector.sim.importing import CATALOGUE_FILE, CONFIG_FILE, keep_machine
 from collector.sim.installation import Installation, private_directory
 from collector.sim.mcpat import Mcpat
+from collector.sim.notes import is_about_power
 from collector.sim.pricing import Pricer
 from collector.sim.statistics import INSTRUCTIONS
 
@@ -31,15 +33,25 @@ class Repriced:
     left_out: dict[str, str] = field(default_factory=dict)  # run id -> why
 
 
+@checked
 def reprice(
-    dataset: str | os.PathLike[str],
-    output: str | os.PathLike[str],
-    installation: Installation,
+    dataset: AnyPath,
+    output: AnyPath,
+    sniper: AnyPath | Installation,
     *,
+    image: str | None = None,
+    prefix: str | Sequence[str] = (),
     voltage_v: float | None = None,
     technology_nm: int | None = None,
 ) -> Repriced:
-    """Copy each simulated run to `output` with new power. Voltage follows frequency unless given."""
+    """Copy each simulated run to `output` with new power. Voltage follows frequency unless given.
+
+    McPAT is that of the simulator in the folder `sniper`. It runs in the Docker `image` or under the command
+    `prefix`, if one is given.
+    """
+    if isinstance(sniper, Installation) and (image or prefix):
+        raise InputError("An Installation has its own image and prefix. Give its folder to choose others.")
+    installation = sniper if isinstance(sniper, Installation) else Installation.at(sniper, image, prefix)
     if voltage_v is not None and not _VOLTS_RANGE[0] <= voltage_v <= _VOLTS_RANGE[1]:
         raise InputError(f"{voltage_v:g} V is not a core voltage. Choose from 0.3 to 2 V.")
     source = Dataset(dataset)
@@ -61,7 +73,7 @@ def reprice(
                 outcome.present.append(run_id)
             elif not (folder / CATALOGUE_FILE).exists():
                 outcome.left_out[run.run_id] = "it lacks McPAT's statistics"
-            elif np.isnan((trace := read_trace(source, run)).gauges[FREQUENCY]).any():
+            elif np.isnan((epochs := read_epochs(source, run)).gauges[FREQUENCY]).any():
                 outcome.left_out[run.run_id] = "the frequency of some of its epochs is unknown"
             else:
                 config = Config.parse((folder / CONFIG_FILE).read_text(encoding="utf-8"), CONFIG_FILE)
@@ -69,15 +81,14 @@ def reprice(
                 catalogue = Catalogue.model_validate_json((folder / CATALOGUE_FILE).read_bytes())
                 pricer = Pricer(Mcpat(installation, environment, Path(scratch), config), catalogue)
                 copy = _copy(run, run_id, technology_nm)
-                _write(destination, copy, trace, pricer, voltage_v)
+                _write(destination, copy, epochs, pricer, voltage_v)
                 outcome.added.append(copy)
     return outcome
 
 
 def _copy(run: Run, run_id: str, technology_nm: int | None) -> Run:
     copy = run.model_copy(update={"run_id": run_id, "counters": {}, "sensors": {}}, deep=True)
-    # What was said of the old power no longer holds.
-    copy.notes = [note for note in run.notes if "power" not in note.lower() and "McPAT" not in note]
+    copy.notes = [note for note in run.notes if not is_about_power(note)]
     copy.details["repriced_from"] = run.run_id
     if technology_nm:
         copy.sweep[TECHNOLOGY_NM] = technology_nm
@@ -85,16 +96,16 @@ def _copy(run: Run, run_id: str, technology_nm: int | None) -> Run:
     return copy
 
 
-def _write(destination: Dataset, run: Run, trace: Epochs, pricer: Pricer, voltage_v: float | None) -> None:
-    mhz = trace.gauges[FREQUENCY]
-    trace.gauges = {
+def _write(destination: Dataset, run: Run, epochs: Epochs, pricer: Pricer, voltage_v: float | None) -> None:
+    mhz = epochs.gauges[FREQUENCY]
+    epochs.gauges = {
         FREQUENCY: mhz,
         VOLTAGE: np.full_like(mhz, voltage_v) if voltage_v else pricer.mcpat.volts(mhz),
     }
-    by_activity = np.argsort(trace.counts[INSTRUCTIONS].sum(axis=1))
-    checked = {int(by_activity[round(rank)]) for rank in np.linspace(0, len(trace) - 1, _CHECKED_EPOCHS)}
-    run.details["pricing"] = pricer.price(trace, pricer.samples(trace[sorted(checked)]))
+    by_activity = np.argsort(epochs.counts[INSTRUCTIONS].sum(axis=1))
+    chosen = {int(by_activity[round(rank)]) for rank in np.linspace(0, len(epochs) - 1, _CHECKED_EPOCHS)}
+    run.details["pricing"] = pricer.price(epochs, pricer.samples(epochs[sorted(chosen)]))
     with destination.write(run) as writer:
         keep_machine(writer, pricer.mcpat.config, pricer.catalogue)
-        write_trace(writer, trace)
+        write_epochs(writer, epochs)
         writer.commit()

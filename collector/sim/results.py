@@ -14,6 +14,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, Any, cast
 
+from collector.options import AnyPath, checked
 from collector.sim.config import Config
 from collector.sim.database import DATABASE, Database
 from collector.sim.epochs import BadResult
@@ -26,7 +27,8 @@ _LARGEST_SMALL_FILE = 1 << 20
 _BLOCK = 1 << 20
 
 
-def find_results(path: str | os.PathLike[str]) -> list[Path]:
+@checked
+def find_results(path: AnyPath) -> list[Path]:
     """The result directories at or under `path`. A dataset's own files are not among them."""
     found = []
     for folder, subfolders, files in os.walk(path):

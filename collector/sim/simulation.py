@@ -74,7 +74,7 @@ class Simulation:
         if not (self.per_epoch_mcpat or reads_power(self.config)):
             return []
         # HotSniper's `energystats` fails without the empty logs that `periodic-power` makes.
-        names = ["energystats", *["periodic-power"] * self.installation.has_script("periodic-power")]
+        names = ["energystats", *filter(self.installation.has_script, ["periodic-power"])]
         return [f"{name}:{self.epoch_ns}" for name in names]
 
     def _benchmark_command(self, options: list[str], folder: Path) -> list[str]:

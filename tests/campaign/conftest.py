@@ -1,23 +1,24 @@
 import subprocess
 import sys
 import textwrap
+from importlib.metadata import EntryPoint
 from pathlib import Path
 
 import pytest
 
-from collector.campaign.spec import TARGET_KINDS
+from collector.plugins import registered
 
-COMMAND_TARGET = "tests.campaign.command_target:CommandTarget"
+COMMAND_TARGET = EntryPoint("command", "tests.campaign.command_target:CommandTarget", "wattrig.targets")
 DRIVER = (
-    "from collector.campaign.spec import TARGET_KINDS; from collector.cli import main;"
-    f"TARGET_KINDS['command'] = {COMMAND_TARGET!r}; main()"
+    "from importlib.metadata import EntryPoint; from collector.plugins import registered;"
+    f"from collector.cli import main; registered('targets')['command'] = {COMMAND_TARGET!r}; main()"
 )
 
 
 @pytest.fixture
 def campaign(tmp_path, monkeypatch):
     """Writes a campaign file. Unless the text has a target, it gets one that runs plain commands."""
-    monkeypatch.setitem(TARGET_KINDS, "command", COMMAND_TARGET)
+    monkeypatch.setitem(registered("targets"), "command", COMMAND_TARGET)
 
     def write(text):
         path = tmp_path / "campaign.toml"

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from collector.campaign import live_target, plan_campaign, run_campaign, run_states
+from collector.campaign import live_target, plan_campaign, run_campaign
 from collector.campaign.live_target import Needs, Survey, survey_host
 from collector.campaign.runner import Assignment
 from collector.dataset import Dataset
@@ -83,8 +83,7 @@ def test_each_round_is_shuffled_and_event_groups_share_an_experiment(campaign, m
     assert sorted(order[:48], key=str) == sorted(order[48:], key=str)
     assert len({run.experiment for run in runs}) == 8 * 2 * 2
     assert (
-        len({(run.experiment, run.workload, run.variant["host"], run.case.repeat) for run in runs})
-        == 8 * 2 * 2
+        len({(run.experiment, run.workload, run.variant.lane, run.case.repeat) for run in runs}) == 8 * 2 * 2
     )
 
 
@@ -98,8 +97,10 @@ def test_separate_event_groups_join_as_totals(campaign, script, tmp_path, monkey
     path = campaign(script("sleep 0.1") + TARGET + 'event_groups = "separate"')
     plan = plan_campaign(path, settings={"target.events": ["minor-faults", "major-faults"]}, offline=False)
     dataset = Dataset.create(tmp_path / "data")
-    assignment = Assignment(plan.campaign.target, dataset, plan.campaign.limits, retries=0)
-    assert [assignment.carry_out(run) for run in plan.runs] == [None, None]
+    assignment = Assignment(plan.target, dataset, plan.campaign.limits, retries=0)
+    for run in plan.runs:
+        assignment.carry_out(run)
+    assert list(plan.states(dataset).values()) == ["done", "done"]
     assert [len(stream.columns) for run in dataset.runs() for stream in run.counters.values()] == [1, 1]
     (row,) = dataset.to_arrow(level="machine").to_pylist()
     assert row["minor-faults"] > row["major-faults"] >= 0
@@ -178,7 +179,7 @@ def test_an_unreachable_host_does_not_stop_the_others(campaign, script, sshd, tm
     outcome = run_campaign(path, tmp_path / "data")
     assert sorted(run.host for run in Dataset(tmp_path / "data").runs()) == ["rig", "twin"]
     assert len(outcome.left_out) == 1
-    assert sorted(run_states(plan_campaign(path).runs, tmp_path / "data").values()) == [
+    assert sorted(plan_campaign(path).states(tmp_path / "data").values()) == [
         "done",
         "done",
         "missing",

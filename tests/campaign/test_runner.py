@@ -1,9 +1,14 @@
+import itertools
+import logging
 import shlex
 import signal
+from types import SimpleNamespace
 
 import pytest
 
+from collector.campaign import plan_campaign, progress, run_campaign
 from collector.dataset import Dataset
+from collector.errors import InputError
 from tests.execution.processes import alive, pids_in
 from tests.live.sshd import wait_until
 
@@ -74,6 +79,32 @@ def test_no_kind_of_failure_stops_the_rest(run):
 def test_bad_options(run, tmp_path, option, message):
     assert message in run('workloads = "t/good"', option, status=2).err
     assert not (tmp_path / "data").exists()
+
+
+def test_a_key_set_twice_is_refused(run):
+    refusal = run('workloads = "t/good"', "--set=repeats=1", "--set=repeats=2", status=2)
+    assert "--set gives repeats two values" in refusal.err
+
+
+def test_from_python_it_logs_and_prints_nothing(campaign, tmp_path, caplog, capfd):
+    path, output = str(campaign('workloads = "t/*"' + PROGRAMS)), str(tmp_path / "data")
+    assert repr(plan_campaign(path, only="t/go*")) == f"<Plan of {path}: 1 run>"
+    with caplog.at_level(logging.DEBUG, "wattrig"):
+        assert repr(run_campaign(path, output, only="t/go*")) == "<Outcome of 1 run: 1 done>"
+    assert caplog.records[-1].progress[:3] == ("runs", 1, 1)
+    assert capfd.readouterr() == ("", "")
+    with pytest.raises(InputError, match="Did you mean 'retry_failed'"):
+        run_campaign(path, output, retry_fail=True)
+
+
+def test_time_left_is_in_whole_minutes(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=itertools.count(0, 1700).__next__))
+    with (
+        caplog.at_level(logging.INFO, "wattrig"),
+        progress.following(Dataset.create(tmp_path), "abc") as ended,
+    ):
+        ended("a")
+    assert caplog.messages == ["[1/3] a FAILED, about 57 min left"]
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "killed"])

@@ -15,7 +15,7 @@ SUITES = sorted(path.stem for path in shipped("benchmarks/suites").glob("*.toml"
 
 
 def native(name, input_name=None, threads=1):
-    suites = Suites({name.split("/")[0]: {"root": "/opt/my suite"}}, Path.cwd(), simulated=False)
+    suites = Suites({name.split("/")[0]: {"root": "/opt/my suite"}}, Path.cwd())
     program = suites.find(name)[name]
     return program.workload(
         name, program.choose_input(input_name), program.choose_threads(threads, input_name)
@@ -29,7 +29,7 @@ def workloads(campaign):
 
 @pytest.mark.parametrize("suite", SUITES)
 def test_every_shipped_program_resolves_with_every_input(suite):
-    programs = Suites({}, Path.cwd(), simulated=False).find(suite)
+    programs = Suites({}, Path.cwd()).find(suite)
     made = [native(name, each) for name, program in programs.items() for each in [None, *program.inputs]]
     assert made
     assert not [word for workload in made for word in workload.argv + workload.binaries if "{" in word]
@@ -57,7 +57,7 @@ def test_status_0_is_judged_by_the_output(name, line, verified):
     ("name", "valid"), [("bt", [1, 4, 9]), ("cg", [1, 2, 4, 8]), ("lu", [1, 2, 4, 6, 8, 9, 12])]
 )
 def test_rank_rules(name, valid):
-    (program,) = Suites({}, Path.cwd(), simulated=False).find(f"npb-mpi/{name}").values()
+    (program,) = Suites({}, Path.cwd()).find(f"npb-mpi/{name}").values()
     assert sorted({program.most_threads(cores, "C") for cores in range(1, 13)}) == valid
 
 

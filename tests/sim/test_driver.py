@@ -10,7 +10,8 @@ import pytest
 
 from collector.campaign import plan_campaign
 from collector.dataset import Dataset
-from collector.sim import Installation, diagnose, import_result
+from collector.dataset.merging import refile
+from collector.sim import Installation, diagnose, import_result, reprice
 from tests.sim.helpers import RECORDED, counts, watts, write_campaign
 
 ECHO = 'workloads = "mine/echo"\n[suites.mine.programs.echo]\ncommand = ["echo", "it\'s  $HOME"]\n'
@@ -141,6 +142,29 @@ def test_a_run_is_priced_again_without_simulating(simulate, stand_in, tmp_path, 
     assert set(dataset.to_pandas().voltage_v) == {1.1}
     assert wattrig(*arguments, "--voltage", "1.1", "--technology", "45").json["present"] == [again.run_id]
     assert "no voltages for 7 nm" in wattrig(*arguments, "--technology", "7", status=2).err
+
+
+def test_pricing_again_drops_exactly_the_notes_on_the_old_power(stand_in, tmp_path):
+    dvfs = "Under DVFS the simulator understates the power of slow cores. It was corrected"
+    outdated = [  # as the first release wrote them
+        f"{dvfs}.",
+        f"{dvfs}, but is null in 1,200 of 6,400 core epochs: the run does not show the frequency.",
+        "This McPAT is not linear in its statistics, so it was called for every epoch.",
+        "No power was kept: Sniper prices at most every 10 µs, and these epochs are shorter.",
+        "The run has no power, since it was simulated without the `energystats` script.",
+        "The log's leakage could not be told apart, so the run has only total power.",
+    ]
+    lasting = [
+        "Simulated: McPAT's model, not a measurement. The front end was QEMU, not Pin.",
+        "Some epochs ran long, and the logs do not say which. Times are approximate.",
+        "The console output was not kept, so a crash of the benchmark cannot be ruled out.",
+    ]
+    old, new = str(tmp_path / "old"), str(tmp_path / "new")
+    run, _ = import_result(str(RECORDED), old)
+    refile(Dataset(old), run, run.model_copy(update={"run_id": "noted", "notes": outdated + lasting}))
+    (again,) = reprice(old, new, str(stand_in), prefix="env A=1").added
+    assert Dataset(new).run(again.run_id).notes == lasting
+    assert reprice(old, new, Installation(stand_in)).present == [again.run_id]
 
 
 def test_identity_follows_the_simulator_but_not_its_path_or_what_run_py_toggles(stand_in, tmp_path):

@@ -1,5 +1,6 @@
 """Planning, which needs no simulator."""
 
+import pickle
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,7 @@ FFT = 'workloads = "splash2/fft"\n'
 
 def command(folder, top, **target):
     plan = plan_campaign(write_campaign(folder, top, **target))
-    return " ".join(plan.command(plan.runs[0], Path("/run")))
+    return " ".join(plan.target.command(plan.runs[0].case, plan.runs[0].variant, Path("/run")))
 
 
 def test_the_papers_campaign_has_its_twenty_programs():
@@ -49,6 +50,22 @@ def test_parsec_gets_the_options_it_cannot_start_without(tmp_path):
 def test_the_root_comes_from_the_environment(tmp_path, monkeypatch):
     monkeypatch.setenv("SNIPER_ROOT", "/opt/hot")
     assert "/opt/hot/benchmarks/run-sniper -n 4" in command(tmp_path, FFT)
+
+
+def test_paths_start_from_the_campaigns_folder(tmp_path):
+    (tmp_path / "policy.py").touch()
+    line = command(tmp_path, FFT, root="hot", scripts="policy.py:3", mounts=["inputs"], image="runtime")
+    assert f"{tmp_path}/hot/benchmarks/run-sniper" in line
+    assert f"-s {tmp_path}/policy.py:3" in line
+    assert f"--read-only={tmp_path}/inputs --read-only={tmp_path}/policy.py" in line
+
+
+def test_what_travels_with_each_run_does_not_grow_with_the_sweep(tmp_path):
+    def pickled(points):
+        top = f'{FFT}config."perf_model/dram/latency" = {list(range(points))}'
+        return pickle.dumps(plan_campaign(write_campaign(tmp_path, top)).target)
+
+    assert len(pickled(1)) == len(pickled(1000))
 
 
 def test_a_machine_file_builds_on_shipped_ones_and_may_have_keys_of_its_own(tmp_path):

@@ -1,0 +1,36 @@
+"""The caveats that a simulated run can carry."""
+
+from enum import Enum
+
+_POWER, _RUN = "the stored power", "the run itself"
+_DVFS = "Under DVFS the simulator understates the power of slow cores. It was corrected"
+
+
+class Note(Enum):
+    """Datasets hold only the sentence, and are recognised by it: to reword one, add another."""
+
+    NO_CONSOLE = _RUN, "The console output was not kept, so a crash of the benchmark cannot be ruled out."
+    APPROXIMATE_TIMES = _RUN, "Some epochs ran long, and the logs do not say which. Times are approximate."
+    NO_ENERGY_SCRIPT = (
+        _POWER,
+        "The run has no power, since it was simulated without the `energystats` script.",
+    )
+    EPOCHS_TOO_SHORT = (
+        _POWER,
+        "No power was kept: Sniper prices at most every 10 µs, and these epochs are shorter.",
+    )
+    ONLY_TOTAL_POWER = _POWER, "The log's leakage could not be told apart, so the run has only total power."
+    NOT_LINEAR = _POWER, "This McPAT is not linear in its statistics, so it was called for every epoch."
+    DVFS_CORRECTED = _POWER, _DVFS + "."
+    DVFS_PARTLY_CORRECTED = (
+        _POWER,
+        _DVFS + ", but is null in {lost:,} of {cells:,} core epochs: the run does not show the {lacking}.",
+    )
+
+    def __init__(self, subject: str, text: str) -> None:
+        self.subject, self.text = subject, text
+
+
+def is_about_power(sentence: str) -> bool:
+    """Whether a stored sentence is one of these that new power outdates. Any other still holds."""
+    return any(sentence.startswith(note.text.partition("{")[0]) for note in Note if note.subject == _POWER)

@@ -53,9 +53,16 @@ def test_a_package_imports_only_what_lies_below_it(package):
 
 def test_code_for_other_interpreters_needs_only_the_standard_library():
     found = list(
-        imports(*(PACKAGE / "agent").rglob("*.py"), PACKAGE / "domains.py", PACKAGE / "sim/recorder.py")
+        imports(
+            *(PACKAGE / "agent").rglob("*.py"),
+            PACKAGE / "domains.py",
+            PACKAGE / "facts.py",
+            PACKAGE / "sim/recorder.py",
+        )
     )
     foreign = {name for _, name in found if name.split(".")[0] not in {*sys.stdlib_module_names, "sim"}}
     assert {
-        name for name in foreign if not name.startswith(("collector.agent", "collector.domains"))
+        name
+        for name in foreign
+        if not name.startswith(("collector.agent", "collector.domains", "collector.facts"))
     } == set()

@@ -39,7 +39,7 @@ def _seconds(folder: Path) -> int:
 def prepare(folder: Path, size: Size) -> str:
     from collector.agent.counters import access
 
-    if not (access()["cpus"] and shutil.which("perf")):
+    if not (access().cpus and shutil.which("perf")):
         raise Unavailable("it needs perf, and the right to count whole CPUs")
     (folder / "seconds").write_text("10" if size == "small" else "60")
     return f"{len(_EVENTS)} events on one busy CPU for {_seconds(folder)} s"

@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from benchmarks.speed.harness import Comparison, Contender, Size, Unavailable
-from collector.agent.meters import open_meter
+from collector.agent.meters import MeterSpec, open_meter
 
 _RAPL_READS = 5000
 _IPMI_READS = 40
@@ -27,7 +27,7 @@ def _prepare_rapl(folder: Path, size: Size) -> str:
 
 
 def _our_rapl(folder: Path) -> Callable[[], object]:
-    meter = open_meter({"kind": "powercap"}, str(folder))
+    meter = open_meter(MeterSpec("powercap"), str(folder))
     return lambda: [meter.read() for _ in range(_RAPL_READS)]
 
 

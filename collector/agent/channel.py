@@ -7,7 +7,8 @@ import select
 import struct
 import threading
 import time
-from typing import Any, Dict, Iterator, List, Optional
+from importlib import import_module
+from typing import Any, Dict, Iterator, List, Mapping, Optional
 
 RECORD_LOST = 2
 RECORD_THROTTLE = 5
@@ -29,6 +30,7 @@ END = 9  # ...and ends at it; its last totals and readings follow
 USUAL_BATCH_NS = 500_000_000  # between sendings: waking costs both sides far more than the bytes do
 
 _MOST_BACKLOG_BYTES = 64 << 20
+_RECORD = "\0record"  # no variable or file has this name
 
 
 class Refusal(Exception):
@@ -41,6 +43,34 @@ class WrongInput(Refusal):
 
 def now_ns() -> int:
     return int(time.monotonic() * 1e9)
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, (list, tuple)):
+        kind, items = type(value), [_plain(item) for item in value]
+        return {_RECORD: [kind.__module__, kind.__name__, items]} if hasattr(kind, "_fields") else items
+    return {key: _plain(item) for key, item in value.items()} if isinstance(value, Mapping) else value
+
+
+def _typed(plain: Dict[str, Any]) -> object:
+    """The other side may name one of our records, and nothing else."""
+    if _RECORD not in plain:
+        return plain
+    module, name, items = plain[_RECORD]
+    is_ours = module.startswith("collector.agent.") or module == "collector.facts"
+    kind: Any = getattr(import_module(module), name) if is_ours else None
+    if not hasattr(kind, "_fields"):
+        raise ValueError(f"{module}.{name} is not a record of the agent's")
+    return kind._make(items)
+
+
+def pack(message: Mapping[str, object]) -> bytes:
+    """JSON, through which a `NamedTuple` keeps its type. Other tuples arrive as lists."""
+    return json.dumps(_plain(message)).encode()
+
+
+def unpack(message: bytes) -> Any:
+    return json.loads(message, object_hook=_typed)
 
 
 class Channel:
@@ -71,8 +101,8 @@ class Channel:
             self._backlog += HEADER.size + len(payload)
             self._changed.notify()
 
-    def say(self, **message: Any) -> None:
-        self.send(MESSAGE, 0, json.dumps(message).encode())
+    def say(self, **message: object) -> None:
+        self.send(MESSAGE, 0, pack(message))
 
     def _transmit(self) -> None:
         while True:
@@ -101,7 +131,7 @@ class Channel:
     def _listen(self) -> None:
         try:
             for line in self._lines():
-                request = json.loads(line.decode())
+                request = unpack(line)
                 if "ping" in request:
                     self.send(PONG, now_ns(), str(request["ping"]).encode())
                 elif "stop" in request:

@@ -8,12 +8,12 @@ import os
 import random
 import struct
 import time
-from typing import Any, Dict, Iterator, List, Mapping, Optional, Sequence
+from typing import Iterator, List, NamedTuple, Optional, Sequence, Tuple, Union
 
 from collector.agent import perf
-from collector.agent.meters import AbsentError, Meter, MeterError, Spec, open_meter
-
-Attr = Mapping[str, int]
+from collector.agent.meters import AbsentError, Meter, MeterError, MeterSpec, open_meter
+from collector.agent.meters.meter import MeterDescription
+from collector.facts import Encoding
 
 _TIMES = struct.Struct("=QQQ")  # the count, and the time enabled and running
 _LARGER_THAN_CACHES = 128 << 20
@@ -22,24 +22,42 @@ _SLICES, _SPINS = 40, 200000
 _RING_BYTES = 1 << 18
 
 
+class CountTrial(NamedTuple):
+    value: int = 0
+    ran: bool = False
+    error: Optional[str] = None  # why it does not open
+
+
+class MeterTrial(NamedTuple):
+    meter: MeterDescription
+    watts: List[Optional[float]]
+    read_s: float
+
+
+class MeterFault(NamedTuple):
+    found: str
+    fix: str
+    absent: bool
+
+
 @contextlib.contextmanager
-def _opened(attr: Attr, cpu: Optional[int] = None, leader: int = -1, **more: int) -> Iterator[int]:
+def _opened(event: Encoding, cpu: Optional[int] = None, leader: int = -1, **more: int) -> Iterator[int]:
     """Counts a whole CPU, or else this thread."""
     pid, cpu = (0, -1) if cpu is None else (-1, cpu)
-    descriptor = perf.open_event(dict(attr, **more), pid, cpu, leader)
+    descriptor = perf.open_event(event, pid, cpu, leader, **more)
     try:
         yield descriptor
     finally:
         os.close(descriptor)
 
 
-def fits(attrs: Sequence[Attr]) -> bool:
+def fits(events: Sequence[Encoding]) -> bool:
     """Whether the kernel gives these core events counters all at once. True if it will not say."""
     try:
         with contextlib.ExitStack() as group:
-            leader = group.enter_context(_opened(attrs[0], exclude_kernel=1, disabled=1, pinned=1))
-            for attr in attrs[1:]:
-                group.enter_context(_opened(attr, leader=leader, exclude_kernel=1))
+            leader = group.enter_context(_opened(events[0], exclude_kernel=1, disabled=1, pinned=1))
+            for event in events[1:]:
+                group.enter_context(_opened(event, leader=leader, exclude_kernel=1))
             perf.control(leader, perf.ENABLE)
             return bool(os.read(leader, 8))  # a pinned group that gets no counters reads as empty
     except PermissionError:
@@ -60,19 +78,19 @@ def _on_one_of(cpus: Sequence[int]) -> Iterator[int]:
         os.sched_setaffinity(0, allowed)
 
 
-def count(attr: Attr, cpus: Sequence[int], whole_cpu: bool) -> Dict[str, Any]:
-    """One event's `count` and whether it `ran`, over work that any common event notices; or its `error`."""
-    allowed, timed = sorted(os.sched_getaffinity(0)), dict(attr, read_format=perf.FORMAT_TIMES)
+def count(event: Encoding, cpus: Sequence[int], whole_cpu: bool) -> CountTrial:
+    """Count one event, over work that any common event notices."""
+    allowed, times = sorted(os.sched_getaffinity(0)), perf.FORMAT_TIMES
     try:
-        with _on_one_of(cpus) as cpu, _opened(timed, cpu if whole_cpu else None) as event:
+        with _on_one_of(cpus) as cpu, _opened(event, cpu if whole_cpu else None, read_format=times) as opened:
             for work in (_compute, lambda: _visit(allowed), _move_memory):
                 work()
-                value, _, running_ns = _TIMES.unpack(os.read(event, _TIMES.size))
+                value, _, running_ns = _TIMES.unpack(os.read(opened, _TIMES.size))
                 if value:
                     break
     except OSError as error:
-        return {"error": error.strerror}
-    return {"count": value, "ran": running_ns > 0}
+        return CountTrial(error=error.strerror)
+    return CountTrial(value, running_ns > 0)
 
 
 def _compute() -> None:
@@ -96,8 +114,7 @@ def _visit(cpus: Sequence[int]) -> None:
         os.sched_setaffinity(0, [cpu])
 
 
-def meter(spec: Spec, root: str) -> Dict[str, Any]:
-    """A meter's description, its `watts` and the time a read takes; or what is wrong with it."""
+def meter(spec: MeterSpec, root: str) -> Union[MeterTrial, MeterFault]:
     try:
         with contextlib.closing(open_meter(spec, root)) as opened:
             started = time.monotonic()
@@ -105,9 +122,9 @@ def meter(spec: Spec, root: str) -> Dict[str, Any]:
             read_s = time.monotonic() - started
             if opened.cumulative:
                 watts = _watts_since(opened, watts, started + read_s / 2)
-            return dict(opened.describe(), watts=watts, read_s=read_s)
+            return MeterTrial(opened.describe(), watts, read_s)
     except MeterError as error:
-        return {"found": error.found, "fix": error.fix, "absent": isinstance(error, AbsentError)}
+        return MeterFault(error.found, error.fix, isinstance(error, AbsentError))
 
 
 def _watts_since(opened: Meter, first: List[Optional[float]], since: float) -> List[Optional[float]]:
@@ -116,13 +133,13 @@ def _watts_since(opened: Meter, first: List[Optional[float]], since: float) -> L
     return [None if a is None or b is None else (b - a) / seconds for a, b in zip(first, last)]
 
 
-def sampling(attrs: Sequence[Attr], cpus: Sequence[int], period_ns: int) -> Dict[str, float]:
-    """The `rate` that timer sampling reaches on a busy CPU, and the `share` of that CPU which it takes."""
-    timer = dict(perf.CPU_CLOCK, sample_period=period_ns, sample_type=perf.SAMPLE_TIME_AND_READ)
+def sampling(events: Sequence[Encoding], cpus: Sequence[int], period_ns: int) -> Tuple[float, float]:
+    """The rate that timer sampling reaches on a busy CPU, and the share of that CPU which it takes."""
+    timer = {"sample_period": period_ns, "sample_type": perf.SAMPLE_TIME_AND_READ, "disabled": 1}
     with _on_one_of(cpus) as cpu, contextlib.ExitStack() as cleanup:
-        leader = cleanup.enter_context(_opened(timer, cpu, disabled=1, read_format=perf.FORMAT_GROUP))
-        for attr in attrs:
-            cleanup.enter_context(_opened(attr, cpu, leader))
+        leader = cleanup.enter_context(_opened(perf.CPU_CLOCK, cpu, read_format=perf.FORMAT_GROUP, **timer))
+        for event in events:
+            cleanup.enter_context(_opened(event, cpu, leader))
         ring = cleanup.enter_context(contextlib.closing(perf.Ring(leader, _RING_BYTES)))
         plain, sampled, received = [], [], 0
         for _ in range(_SLICES):
@@ -131,9 +148,9 @@ def sampling(attrs: Sequence[Attr], cpus: Sequence[int], period_ns: int) -> Dict
             sampled.append(_spin())
             perf.control(leader, perf.DISABLE)
             received += len(ring.drain())
-    record_bytes = 8 * (4 + len(attrs))
+    record_bytes = 8 * (4 + len(events))
     # Other work only ever slows a slice, so the quickest of each kind are compared.
-    return {"rate": received / record_bytes / sum(sampled), "share": max(0.0, 1 - min(plain) / min(sampled))}
+    return received / record_bytes / sum(sampled), max(0.0, 1 - min(plain) / min(sampled))
 
 
 def _spin() -> float:

@@ -1,8 +1,4 @@
-"""Open counter groups. Each series sends its running totals as perf sample records.
-
-A series is described by `period_ns` and its `groups`, each a `cpu` and `events` (a `name` and an `attr`),
-and optionally by whom to count: a `pid`, a `cgroup`, or the `command` about to be started.
-"""
+"""Open counter groups. Each series sends its running totals as perf sample records."""
 
 import errno
 import mmap
@@ -10,17 +6,16 @@ import os
 import struct
 import time
 from contextlib import ExitStack, suppress
-from typing import Any, Dict, List, Mapping, Optional, Sequence, Tuple
+from typing import List, NamedTuple, Optional, Sequence, Tuple
 
 from collector.agent import machine, perf
 from collector.agent.channel import RECORD_SAMPLE, SAMPLES, Refusal, WrongInput, now_ns
 from collector.agent.processes import descendants
 from collector.agent.source import Source
 from collector.agent.sysfs import read_int, read_text
+from collector.facts import Encoding
 
-Spec = Mapping[str, Any]
-
-_ANY_CPU = -1
+ANY_CPU = -1
 _RING_HOLDS_NS = 2_000_000_000
 _LARGEST_READ = 4096
 _ALWAYS_RENEWED_PERIOD_NS = 10_000_000
@@ -32,21 +27,40 @@ _ONLINE_CPUS = "/sys/devices/system/cpu/online"
 _CPUS_CHANGED = "A CPU went offline or came online, so its counts would be missed. Record again."
 
 
-def access() -> Dict[str, bool]:
+class CounterGroup(NamedTuple):
+    cpu: int
+    events: Sequence[Tuple[str, Encoding]]  # each with its name
+
+
+class CounterSeries(NamedTuple):
+    """Groups whose counts are added up: of whole CPUs, the `command` to come, a `pid` or a `cgroup`."""
+
+    groups: Sequence[CounterGroup]
+    period_ns: int
+    sampled: bool
+    command: bool
+    pid: Optional[int]
+    cgroup: Optional[str]
+
+
+class Access(NamedTuple):
+    cpus: bool
+    kernel: bool  # a process in kernel mode too
+    processes: bool
+    through_perf: bool = False
+
+
+def access() -> Access:
     """What this user may count, found by trying."""
 
     def may(pid: int, cpu: int, **attr: int) -> bool:
         try:
-            os.close(perf.open_event(dict(perf.CPU_CLOCK, **attr), pid, cpu))
+            os.close(perf.open_event(perf.CPU_CLOCK, pid, cpu, **attr))
         except OSError:
             return False
         return True
 
-    return {
-        "cpus": may(-1, min(os.sched_getaffinity(0))),
-        "kernel": may(0, -1),
-        "processes": may(0, -1, exclude_kernel=1),
-    }
+    return Access(may(-1, min(os.sched_getaffinity(0))), may(0, -1), may(0, -1, exclude_kernel=1))
 
 
 def _record(time_ns: int, totals: bytes) -> bytes:
@@ -54,9 +68,9 @@ def _record(time_ns: int, totals: bytes) -> bytes:
     return struct.pack("<IHHq", RECORD_SAMPLE, 0, 16 + len(totals), time_ns) + totals
 
 
-def _open_named(name: str, attr: Spec, pid: int, cpu: int, leader: int = -1, flags: int = 0) -> int:
+def _open_named(name: str, event: Encoding, pid: int, cpu: int, leader: int = -1, **more: int) -> int:
     try:
-        return perf.open_event(attr, pid, cpu, leader, flags)
+        return perf.open_event(event, pid, cpu, leader, exclude_hv=event.exclude_kernel, **more)
     except ProcessLookupError:
         raise
     except OSError as error:
@@ -121,18 +135,16 @@ class Sampled(Source):
     A record's totals are: a clock that runs only while the group counts, the events, and the timer's own.
     """
 
-    def __init__(self, tag: int, spec: Spec, batch_ns: int, cleanup: ExitStack) -> None:
-        (group,) = spec["groups"]
-        self._cpu: int = group["cpu"]
-        self._period_ns: int = spec["period_ns"]
-        clock = dict(perf.CPU_CLOCK, disabled=1, pinned=1, read_format=perf.FORMAT_GROUP)
-        self._leader = _open_named("cpu-clock", clock, -1, self._cpu)
+    def __init__(self, tag: int, spec: CounterSeries, batch_ns: int, cleanup: ExitStack) -> None:
+        (group,) = spec.groups
+        self._cpu, self._period_ns = group.cpu, spec.period_ns
+        self._leader = self._open_clock(-1, disabled=1, pinned=1)
         cleanup.callback(os.close, self._leader)
-        for event in group["events"]:
-            cleanup.callback(os.close, _open_named(event["name"], event["attr"], -1, self._cpu, self._leader))
+        for name, event in group.events:
+            cleanup.callback(os.close, _open_named(name, event, -1, self._cpu, self._leader))
         self._check_it_fits()
 
-        record_bytes = 8 * (len(group["events"]) + 5)
+        record_bytes = 8 * (len(group.events) + 5)
         self._ring = _map_ring(self._leader, record_bytes * max(1, _RING_HOLDS_NS // self._period_ns))
         cleanup.callback(self._ring.close)
         self._timer: Optional[int] = None
@@ -155,14 +167,15 @@ class Sampled(Source):
             )
         perf.control(self._leader, perf.DISABLE)
 
-    def _open_timer(self) -> None:
-        attr = dict(
-            perf.CPU_CLOCK,
-            sample_period=self._period_ns,
-            sample_type=perf.SAMPLE_TIME_AND_READ,
-            read_format=perf.FORMAT_GROUP,
+    def _open_clock(self, leader: int, **more: int) -> int:
+        return _open_named(
+            "cpu-clock", perf.CPU_CLOCK, -1, self._cpu, leader, read_format=perf.FORMAT_GROUP, **more
         )
-        self._timer = _open_named("cpu-clock", attr, -1, self._cpu, self._leader)
+
+    def _open_timer(self) -> None:
+        self._timer = self._open_clock(
+            self._leader, sample_period=self._period_ns, sample_type=perf.SAMPLE_TIME_AND_READ
+        )
         perf.control(self._timer, perf.SET_OUTPUT, self._leader)
 
     def _close_timer(self) -> None:
@@ -210,14 +223,14 @@ class Polled(Source):
     A record's totals are: the time enabled, the time running, and the events.
     """
 
-    def __init__(self, tag: int, spec: Spec, cleanup: ExitStack) -> None:
-        super().__init__(SAMPLES, tag, spec["period_ns"])
+    def __init__(self, tag: int, spec: CounterSeries, cleanup: ExitStack) -> None:
+        super().__init__(SAMPLES, tag, spec.period_ns)
         # A task has a group for each kind of core. All are enabled whenever it runs, and one counts.
-        self._kinds_of_core = max(1, sum(group["cpu"] == _ANY_CPU for group in spec["groups"]))
+        self._kinds_of_core = max(1, sum(group.cpu == ANY_CPU for group in spec.groups))
         self._leaders: List[int] = []
-        self._totals = struct.Struct(f"<{3 + len(spec['groups'][0]['events'])}Q")
+        self._totals = struct.Struct(f"<{3 + len(spec.groups[0].events)}Q")
         for pid in _subjects(spec, cleanup):
-            for group in spec["groups"]:
+            for group in spec.groups:
                 with suppress(ProcessLookupError):  # the thread has ended since it was listed
                     self._leaders.append(_open_polled(spec, group, pid, cleanup))
 
@@ -238,44 +251,43 @@ class Polled(Source):
         return _record(time_ns, self._totals.pack(*sums))
 
 
-def open_series(series: Sequence[Spec], batch_ns: int, cleanup: ExitStack) -> List[Source]:
-    is_on_cpus = any(group["cpu"] != _ANY_CPU for spec in series for group in spec["groups"])
+def open_series(series: Sequence[CounterSeries], batch_ns: int, cleanup: ExitStack) -> List[Source]:
+    is_on_cpus = any(group.cpu != ANY_CPU for spec in series for group in spec.groups)
     sources: List[Source] = [OnlineCpus()] if is_on_cpus else []
     for tag, spec in enumerate(series):
-        sources.append(
-            Sampled(tag, spec, batch_ns, cleanup) if spec["sampled"] else Polled(tag, spec, cleanup)
-        )
+        sources.append(Sampled(tag, spec, batch_ns, cleanup) if spec.sampled else Polled(tag, spec, cleanup))
     return sources
 
 
-def _open_polled(spec: Spec, group: Spec, pid: int, cleanup: ExitStack) -> int:
+def _open_polled(spec: CounterSeries, group: CounterGroup, pid: int, cleanup: ExitStack) -> int:
     """Open a group, and return its leader. That of a command starts counting at its exec."""
-    flags = perf.PID_IS_CGROUP if spec.get("cgroup") else 0
+    flags = perf.PID_IS_CGROUP if spec.cgroup else 0
 
-    def open_event(event: Spec, leader: int, **more: int) -> int:
-        attr = dict(event["attr"], inherit=group["cpu"] == _ANY_CPU, **more)
-        descriptor = _open_named(event["name"], attr, pid, group["cpu"], leader, flags)
+    def open_event(name: str, event: Encoding, leader: int, **more: int) -> int:
+        descriptor = _open_named(
+            name, event, pid, group.cpu, leader, flags=flags, inherit=group.cpu == ANY_CPU, **more
+        )
         cleanup.callback(os.close, descriptor)
         return descriptor
 
-    first, *others = group["events"]
-    at_exec, read_format = bool(spec.get("command")), perf.FORMAT_GROUP | perf.FORMAT_TIMES
-    leader = open_event(first, -1, read_format=read_format, disabled=1, enable_on_exec=at_exec)
-    for event in others:
-        open_event(event, leader)
-    if not at_exec:
+    (name, event), *others = group.events
+    read_format = perf.FORMAT_GROUP | perf.FORMAT_TIMES
+    leader = open_event(name, event, -1, read_format=read_format, disabled=1, enable_on_exec=spec.command)
+    for name, event in others:
+        open_event(name, event, leader)
+    if not spec.command:
         perf.control(leader, perf.ENABLE)
     return leader
 
 
-def _subjects(spec: Spec, cleanup: ExitStack) -> List[int]:
+def _subjects(spec: CounterSeries, cleanup: ExitStack) -> List[int]:
     """The `pid` arguments that make perf count what the series asks for."""
-    if spec.get("command"):
+    if spec.command:
         return [0]  # the agent's own copy stays off, since only its children exec
-    if spec.get("pid"):
-        return _threads(spec["pid"])
-    if spec.get("cgroup"):
-        folder = os.open(_cgroup_folder(spec["cgroup"]), os.O_RDONLY)
+    if spec.pid:
+        return _threads(spec.pid)
+    if spec.cgroup:
+        folder = os.open(_cgroup_folder(spec.cgroup), os.O_RDONLY)
         cleanup.callback(os.close, folder)
         return [folder]
     return [-1]

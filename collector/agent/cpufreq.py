@@ -1,17 +1,21 @@
 """Pinning every CPU to one frequency, and putting the settings back whatever happens."""
 
 import contextlib
-import fcntl
 import json
 import os
 import re
 import signal
 import struct
+import sys
 import time
-from typing import IO, Any, Dict, Iterator, List, Optional, Tuple
+from typing import IO, Dict, Iterator, List, Optional, Tuple
 
 from collector.agent import perf
 from collector.agent.sysfs import find, read_int, read_text
+from collector.facts import Encoding, FrequencyOffer
+
+if sys.platform != "win32":  # a host of any kind imports this module, to name its functions
+    import fcntl
 
 Settings = List[Tuple[str, str]]  # files, relative to the CPU folder, and what they hold
 
@@ -21,15 +25,15 @@ _TURBO_OFF = {"intel_pstate/no_turbo": "1", "cpufreq/boost": "0"}
 _INTEL_STEP_KHZ = 100000
 _ATTEMPTS, _SETTLING_S = 20, 0.01
 _TOLERANCE = 0.05
-_CYCLES = {"type": 0, "config": 0, "read_format": perf.FORMAT_TIMES}
+_CYCLES = Encoding(0, 0)
 
 
 class CpufreqError(Exception):
     """The frequency could not be set or restored."""
 
 
-def offered(root: str = "/") -> Optional[Dict[str, Any]]:
-    """What every CPU can hold without turbo: a list in `mhz`, or else anything in `range_mhz`."""
+def offered(root: str = "/") -> Optional[FrequencyOffer]:
+    """What every CPU can hold without turbo."""
     policies = _policies(root)
     if not policies:
         return None
@@ -44,25 +48,20 @@ def offered(root: str = "/") -> Optional[Dict[str, Any]]:
     steps = {mhz for mhz in listed if mhz - 1 not in listed}  # ACPI lists turbo as 1 MHz above the highest
     if not steps and driver.startswith("intel_"):
         steps = {khz // 1000 for khz in range(0, highest + 1, _INTEL_STEP_KHZ) if khz >= lowest}
-    return {
-        "driver": driver,
-        "governor": read_text(policies[0], "scaling_governor"),
-        "mhz": sorted(steps),
-        "range_mhz": [lowest // 1000, highest // 1000],
-        "left_pinned": os.path.exists(os.path.join(root, _SAVED)),
-    }
+    governor, is_pinned = (
+        read_text(policies[0], "scaling_governor"),
+        os.path.exists(os.path.join(root, _SAVED)),
+    )
+    return FrequencyOffer(driver, governor, sorted(steps), lowest // 1000, highest // 1000, is_pinned)
 
 
-def refusal(offer: Optional[Dict[str, Any]], mhz: float) -> Optional[str]:
+def refusal(offer: Optional[FrequencyOffer], mhz: float) -> Optional[str]:
     """Why a machine that makes this offer cannot run at `mhz`, if it cannot."""
     if offer is None:
         return "This machine has no cpufreq driver, as virtual ones seldom do. Leave the frequency out."
-    lowest, highest = offer["range_mhz"]
-    is_offered = round(mhz) in offer["mhz"] if offer["mhz"] else lowest <= mhz <= highest
-    if is_offered:
+    if round(mhz) in offer.mhz if offer.mhz else offer.lowest_mhz <= mhz <= offer.highest_mhz:
         return None
-    choices = ", ".join(map(str, offer["mhz"])) or f"{lowest} to {highest}"
-    return f"This machine does not offer {mhz:g} MHz. Choose from: {choices} MHz."
+    return f"This machine does not offer {mhz:g} MHz. Choose from: {offer.choices} MHz."
 
 
 @contextlib.contextmanager
@@ -168,7 +167,7 @@ def _apply(root: str, settings: Settings) -> None:
 def busy_mhz(root: str = "/") -> Optional[float]:
     """Cycles in a busy moment; None where they cannot be counted."""
     try:
-        with open(perf.open_event(_CYCLES, 0, -1), "rb", 0) as counter:
+        with open(perf.open_event(_CYCLES, 0, -1, read_format=perf.FORMAT_TIMES), "rb", 0) as counter:
             until = time.monotonic() + _SETTLING_S
             while time.monotonic() < until:
                 pass

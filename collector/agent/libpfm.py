@@ -4,7 +4,9 @@ import ctypes
 import os
 import struct
 import threading
-from typing import Any, Dict, Optional, Sequence
+from typing import Dict, Sequence, Union
+
+from collector.facts import Encoding
 
 _PFM_OS_PERF_EVENT = 1  # the other encodings carry control bits that perf sets itself
 _USER_AND_KERNEL = 0x1 | 0x8
@@ -25,40 +27,35 @@ class _Request(ctypes.Structure):
     )
 
 
-def encode(names: Sequence[str], any_processor: bool = False) -> Optional[Dict[str, Dict[str, Any]]]:
-    """Each name's perf_event_attr fields, or its `error`. None without the library.
+def encode(names: Sequence[str], any_processor: bool = False) -> Dict[str, Union[Encoding, str]]:
+    """Each name's code, or what is wrong with it. Empty without the library.
 
     With `any_processor`, a name such as `skx::UOPS_ISSUED:ANY` may be of another one of this architecture.
     """
     try:
         library = ctypes.CDLL("libpfm.so.4")
     except OSError:
-        return None
+        return {}
     library.pfm_strerror.restype = ctypes.c_char_p
     with _one_at_a_time:
         if any_processor:
             os.putenv(_ANY_PROCESSOR, "1")
         status = library.pfm_initialize()
         os.unsetenv(_ANY_PROCESSOR)
-        encodings = {name: _encode(library, name) for name in names} if status == 0 else None
+        encodings = {name: _encode(library, name) for name in names} if status == 0 else {}
         library.pfm_terminate()
     return encodings
 
 
-def _encode(library: ctypes.CDLL, name: str) -> Dict[str, Any]:
+def _encode(library: ctypes.CDLL, name: str) -> Union[Encoding, str]:
     attr = ctypes.create_string_buffer(_ATTR_BYTES)
     request = _Request(attr=ctypes.addressof(attr))
     status = library.pfm_get_os_event_encoding(
         name.encode(errors="replace"), _USER_AND_KERNEL, _PFM_OS_PERF_EVENT, ctypes.byref(request)
     )
     if status != 0:
-        return {"error": library.pfm_strerror(status).decode()}
+        return str(library.pfm_strerror(status).decode())
     type_, config, flags, config1, config2 = _ATTR.unpack_from(attr.raw)
-    return {
-        "type": type_,
-        "config": config,
-        "config1": config1,
-        "config2": config2,
-        "exclude_user": bool(flags & _EXCLUDE_USER),
-        "exclude_kernel": bool(flags & _EXCLUDE_KERNEL),
-    }
+    return Encoding(
+        type_, config, config1, config2, bool(flags & _EXCLUDE_USER), bool(flags & _EXCLUDE_KERNEL)
+    )

@@ -1,26 +1,33 @@
 """The login user, as whom workloads run even when the agent is root."""
 
 import os
-import resource
 import sys
-from typing import Any, Dict
+from typing import Dict, List, NamedTuple, Optional
 
-_before_sudo: Dict[str, Any] = {}
-_FILE_LIMITS = resource.getrlimit(resource.RLIMIT_NOFILE)
+if sys.platform != "win32":  # a host of any kind imports this module, to name its functions
+    import resource
+
+    _FILE_LIMITS = resource.getrlimit(resource.RLIMIT_NOFILE)
 
 
-def describe() -> Dict[str, Any]:
+class LoginUser(NamedTuple):
+    uid: int
+    gid: int
+    groups: List[int]
+    env: Dict[str, str]
+    python: str
+
+
+_before_sudo: Optional[LoginUser] = None
+
+
+def describe() -> LoginUser:
     if _before_sudo:
         return _before_sudo
     with open("/proc/self/environ", "rb") as file:  # Python adds a locale to `os.environ`
         pairs = [os.fsdecode(entry).partition("=") for entry in file.read().split(b"\0")]
-    return {
-        "uid": os.geteuid(),
-        "gid": os.getegid(),
-        "groups": os.getgroups(),
-        "env": {name: value for name, _, value in pairs if name},
-        "python": sys.executable,
-    }
+    env = {name: value for name, _, value in pairs if name}
+    return LoginUser(os.geteuid(), os.getegid(), os.getgroups(), env, sys.executable)
 
 
 def allow_many_files() -> None:
@@ -28,23 +35,24 @@ def allow_many_files() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (_FILE_LIMITS[1], _FILE_LIMITS[1]))
 
 
-def remember(user: Dict[str, Any]) -> None:
+def remember(user: LoginUser) -> None:
     """Take over what `describe` said before sudo reset the environment."""
-    _before_sudo.update(user)
+    global _before_sudo
+    _before_sudo = user
 
 
 def become() -> None:
     """Give up root, in a child that is about to exec."""
     resource.setrlimit(resource.RLIMIT_NOFILE, _FILE_LIMITS)
     if _before_sudo:
-        os.setgroups(_before_sudo["groups"])
-        os.setgid(_before_sudo["gid"])
-        os.setuid(_before_sudo["uid"])
+        os.setgroups(_before_sudo.groups)
+        os.setgid(_before_sudo.gid)
+        os.setuid(_before_sudo.uid)
 
 
 def give(path: str) -> None:
     if _before_sudo:
-        os.chown(path, _before_sudo["uid"], _before_sudo["gid"])
+        os.chown(path, _before_sudo.uid, _before_sudo.gid)
 
 
 def native(word: str) -> str:
@@ -54,4 +62,4 @@ def native(word: str) -> str:
 
 def expand(word: str) -> str:
     """`~/` as the login user's shell would read it."""
-    return native(describe()["env"].get("HOME", "~") + word[1:] if word.startswith("~/") else word)
+    return native(describe().env.get("HOME", "~") + word[1:] if word.startswith("~/") else word)

@@ -1,12 +1,13 @@
-"""Facts about this machine, as JSON, from which the host plans events and `doctor` gives advice."""
+"""Facts about this machine, from which the host plans events and `doctor` gives advice."""
 
 import os
 import re
 import sys
-from typing import Any, Dict, List, Optional, Sequence, Tuple
+from typing import Dict, List, Optional, Sequence, Tuple
 
 from collector.agent import cpufreq, libpfm
 from collector.agent.sysfs import find, read_cpus, read_int, read_text
+from collector.facts import Facts, Pmu
 
 _CPUS = "sys/devices/system/cpu"
 _SIBLINGS = "topology/thread_siblings_list"
@@ -14,31 +15,31 @@ _CAP_IPC_LOCK, _CAP_SYS_ADMIN, _CAP_PERFMON = 1 << 14, 1 << 21, 1 << 38
 _PMUS_WITHOUT_COUNTS = ("breakpoint", "kprobe", "uprobe", "tracepoint")
 
 
-def facts(root: str = "/", event_names: Sequence[str] = ()) -> Dict[str, Any]:
+def facts(root: str = "/", event_names: Sequence[str] = ()) -> Facts:
     """With `event_names`, also what this machine's libpfm4 makes of them."""
     system = os.uname()
     cpu_id, cpu_model = identify(root)
     online = cpu_sockets(root)
     kernel = os.path.join(root, "proc/sys/kernel")
-    return {
-        "hostname": system.nodename,
-        "architecture": system.machine,
-        "kernel": system.release,
-        "python": "{}.{}.{}".format(*sys.version_info),
-        "cpu_id": cpu_id,
-        "cpu_model": cpu_model,
-        "cpus": [cpu for cpu, _ in online],
-        "sockets": [socket for _, socket in online],  # of each of `cpus`
-        "cores": [(read_cpus(root, _CPUS, f"cpu{cpu}", _SIBLINGS) or [cpu])[0] for cpu, _ in online],
-        "smt": read_int(root, _CPUS, "smt/active") != 0,
-        "pmus": pmus(root),
-        "privileged": _has_any(_CAP_SYS_ADMIN | _CAP_PERFMON, root),  # `paranoid` is waived
-        "paranoid": read_int(kernel, "perf_event_paranoid"),
-        "max_sample_rate": read_int(kernel, "perf_event_max_sample_rate"),
-        "nmi_watchdog": bool(read_int(kernel, "nmi_watchdog")),
-        "cpufreq": cpufreq.offered(root),
-        "libpfm4": libpfm.encode(event_names) if event_names else None,
-    }
+    return Facts(
+        hostname=system.nodename,
+        architecture=system.machine,
+        kernel=system.release,
+        python="{}.{}.{}".format(*sys.version_info),
+        cpu_id=cpu_id,
+        cpu_model=cpu_model,
+        cpus=[cpu for cpu, _ in online],
+        sockets=[socket for _, socket in online],
+        cores=[(read_cpus(root, _CPUS, f"cpu{cpu}", _SIBLINGS) or [cpu])[0] for cpu, _ in online],
+        smt=read_int(root, _CPUS, "smt/active") != 0,
+        pmus=pmus(root),
+        privileged=_has_any(_CAP_SYS_ADMIN | _CAP_PERFMON, root),
+        paranoid=read_int(kernel, "perf_event_paranoid"),
+        max_sample_rate=read_int(kernel, "perf_event_max_sample_rate"),
+        nmi_watchdog=bool(read_int(kernel, "nmi_watchdog")),
+        cpufreq=cpufreq.offered(root),
+        libpfm4=libpfm.encode(event_names) if event_names else {},
+    )
 
 
 def cpu_sockets(root: str) -> List[Tuple[int, int]]:
@@ -49,16 +50,16 @@ def cpu_sockets(root: str) -> List[Tuple[int, int]]:
     ]
 
 
-def pmus(root: str, pattern: str = "*") -> Dict[str, Dict[str, Any]]:
+def pmus(root: str, pattern: str = "*") -> Dict[str, Pmu]:
     return {
-        os.path.basename(folder): {
-            "type": read_int(folder, "type"),
-            "cpus": read_cpus(folder, "cpus"),  # a core PMU that serves only some CPUs
-            "cpumask": read_cpus(folder, "cpumask"),  # a shared PMU: where to open it
-            "format": _read_folder(folder, "format"),
-            "events": _read_folder(folder, "events"),
-            "turn_ms": read_int(folder, "perf_event_mux_interval_ms"),
-        }
+        os.path.basename(folder): Pmu(
+            type=read_int(folder, "type") or 0,
+            cpus=read_cpus(folder, "cpus"),
+            cpumask=read_cpus(folder, "cpumask"),
+            format=_read_folder(folder, "format"),
+            events=_read_folder(folder, "events"),
+            turn_ms=read_int(folder, "perf_event_mux_interval_ms"),
+        )
         for folder in find(os.path.join(root, "sys/bus/event_source/devices"), pattern)
         if os.path.basename(folder) not in _PMUS_WITHOUT_COUNTS
     }

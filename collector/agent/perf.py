@@ -5,10 +5,13 @@ import errno
 import mmap
 import os
 import struct
+import sys
 import time
-from typing import Mapping, Sequence
+from typing import Sequence
 
-CPU_CLOCK = {"type": 1, "config": 0}
+from collector.facts import Encoding
+
+CPU_CLOCK = Encoding(1, 0)
 SAMPLE_TIME_AND_READ = 0x4 | 0x10
 FORMAT_TIMES = 0x1 | 0x2
 FORMAT_GROUP = 0x8
@@ -37,7 +40,8 @@ _ARCHITECTURES = {
 }
 ENABLE, DISABLE, SET_OUTPUT = 0, 1, 5
 
-_libc = ctypes.CDLL(None, use_errno=True)
+if sys.platform != "win32":  # a host of any kind imports this module, to name its functions
+    libc = ctypes.CDLL(None, use_errno=True)
 _unwatched_word = ctypes.c_uint32()
 
 
@@ -56,19 +60,21 @@ def _checked(result: int) -> int:
 
 
 def _syscall(*arguments: int) -> int:
-    return _checked(_libc.syscall(*map(ctypes.c_long, arguments)))
+    return _checked(libc.syscall(*map(ctypes.c_long, arguments)))
 
 
 def control(fd: int, request: int, argument: int = 0) -> None:
-    _checked(_libc.ioctl(fd, ctypes.c_ulong(_numbers()[2] + request), ctypes.c_long(argument)))
+    _checked(libc.ioctl(fd, ctypes.c_ulong(_numbers()[2] + request), ctypes.c_long(argument)))
 
 
-def open_event(attr: Mapping[str, int], pid: int, cpu: int, leader: int = -1, flags: int = 0) -> int:
-    """Open an event. `attr` has the fields of `perf_event_attr` that are not 0."""
+def open_event(event: Encoding, pid: int, cpu: int, leader: int = -1, flags: int = 0, **more: int) -> int:
+    """Open an event. `more` has the other fields of `perf_event_attr` that are not 0."""
+    attr = dict(event._asdict(), **more)
     words = [attr.get(name, 0) for name in ("config", "sample_period", "sample_type", "read_format")]
     bits = sum(1 << bit for name, bit in _ATTR_BITS.items() if attr.get(name)) | _USE_CLOCKID
-    extra = [attr.get("config1", 0), attr.get("config2", 0)]
-    packed = _ATTR.pack(attr["type"], _ATTR.size, *words, bits, *extra, time.CLOCK_MONOTONIC)
+    packed = _ATTR.pack(
+        event.type, _ATTR.size, *words, bits, event.config1, event.config2, time.CLOCK_MONOTONIC
+    )
     buffer = ctypes.create_string_buffer(packed)
     return _syscall(_numbers()[0], ctypes.addressof(buffer), pid, cpu, leader, flags | _CLOSE_ON_EXEC)
 

@@ -1,13 +1,16 @@
 """Counting through `perf stat`, on machines where that program has rights that the user lacks."""
 
-import fcntl
 import os
 import subprocess
+import sys
 from contextlib import ExitStack, suppress
-from typing import Any, List, Mapping, Optional
+from typing import List, Optional, Sequence
 
 from collector.agent.channel import PERF_TEXT, Refusal
 from collector.agent.source import Source
+
+if sys.platform != "win32":  # a host of any kind imports this module, to name its functions
+    import fcntl
 
 _PERF_STAT = ("perf", "stat", "-a", "-x", ";")
 _VISIT_NS = 100_000_000
@@ -27,9 +30,9 @@ def has_the_rights() -> bool:
 class PerfStat(Source):
     """perf's own workload is `cat`, whose echo says that counting has begun and whose end stops it."""
 
-    def __init__(self, spec: Mapping[str, Any], cleanup: ExitStack) -> None:
+    def __init__(self, options: Sequence[str], cleanup: ExitStack) -> None:
         super().__init__(PERF_TEXT, 0, _VISIT_NS)
-        self._argv = [*_PERF_STAT, "-A", "-I", str(spec["period_ms"]), "-e", spec["events"]]
+        self._argv = [*_PERF_STAT, "-A", *options]
         self._perf: "Optional[subprocess.Popen[bytes]]" = None
         self._input, self._output = -1, -1
         self._text = b""

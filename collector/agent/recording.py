@@ -7,15 +7,16 @@ import struct
 import threading
 from contextlib import ExitStack, contextmanager
 from time import monotonic, process_time
-from typing import Any, Dict, Iterator, List, Mapping, Optional, Sequence
+from typing import Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 from collector.agent import counters
 from collector.agent.channel import BEGIN, END, READINGS, USUAL_BATCH_NS, Channel, now_ns
-from collector.agent.meters import Meter, MeterError, Spec, open_meters
-from collector.agent.meters.meter import Reading
+from collector.agent.meters import Meter, MeterError, MeterSpec, open_meters
+from collector.agent.meters.meter import MeterDescription, Reading
+from collector.agent.perf_stat import PerfStat
 from collector.agent.processes import is_alive
 from collector.agent.source import Source
-from collector.agent.workload import Process
+from collector.agent.workload import Command, Process
 
 _LAST_READ_S = 5.0
 
@@ -25,8 +26,20 @@ _MOST_SAMPLES_A_BATCH = 80_000  # copying more at once would sweep the caches of
 _NEVER_NS = 1 << 62
 
 
+class Conclusion(NamedTuple):
+    """What ended a recording, if not its duration, and what it cost."""
+
+    stopped: bool = False
+    status: Optional[int] = None  # the command's
+    overrun: Optional[str] = None  # the limit that it passed
+    cpu_percent: float = 0
+    max_sample_rate: Sequence[int] = ()  # before and after
+
+
 @contextmanager
-def opened(specs: Optional[List[Spec]], root: str, optional: bool = False) -> Iterator[Dict[str, Any]]:
+def opened(
+    specs: Optional[List[MeterSpec]], root: str, optional: bool = False
+) -> Iterator[Tuple[List[MeterDescription], List[str]]]:
     """Keep meters open for recordings. If they are `optional`, one that cannot be read is only a note."""
     try:
         _meters[:], notes = open_meters(specs, root)
@@ -35,7 +48,7 @@ def opened(specs: Optional[List[Spec]], root: str, optional: bool = False) -> It
             raise
         notes = [f"No power is recorded. {error}"]
     try:
-        yield {"meters": [meter.describe() for meter in _meters], "notes": notes}
+        yield [meter.describe() for meter in _meters], notes
     finally:
         while _meters:
             _meters.pop().close()
@@ -86,22 +99,22 @@ def start(periods_ns: Sequence[int], channel: Channel, cleanup: ExitStack) -> Li
 
 def record(
     channel: Channel,
-    series: Sequence[Mapping[str, Any]] = (),
+    series: Sequence[counters.CounterSeries] = (),
     meter_periods_ns: Sequence[int] = (),
-    perf_stat: Optional[Mapping[str, Any]] = None,
-    command: Optional[Mapping[str, Any]] = None,
+    perf_options: Sequence[str] = (),
+    command: Optional[Command] = None,
     pid: Optional[int] = None,
     duration_ns: Optional[int] = None,
     run_ns: Optional[int] = None,
     lag_ns: int = 0,
     batch_ns: int = USUAL_BATCH_NS,
-) -> Dict[str, Any]:
+) -> Conclusion:
     """Record until `command` or `pid` ends, `duration_ns` is over or the host says stop.
 
     With `run_ns`, one run follows another at that interval. Meters are read for `lag_ns` more at the end.
     What is measured waits for about `batch_ns` to be sent.
     """
-    samples_a_batch = sum(batch_ns // spec["period_ns"] for spec in series)
+    samples_a_batch = sum(batch_ns // spec.period_ns for spec in series)
     if samples_a_batch > _MOST_SAMPLES_A_BATCH:
         batch_ns = batch_ns * _MOST_SAMPLES_A_BATCH // samples_a_batch
     with ExitStack() as cleanup:
@@ -112,21 +125,19 @@ def record(
         # Threads start before counters open, or those that follow the command would follow them too.
         meters = start(meter_periods_ns, channel, cleanup)
         sources = meters + counters.open_series(series, batch_ns, cleanup)
-        if perf_stat:
-            from collector.agent.perf_stat import PerfStat
-
-            sources.append(PerfStat(perf_stat, cleanup))
+        if perf_options:
+            sources.append(PerfStat(perf_options, cleanup))
 
         rate_before, cpu_before_s, before_s = counters.most_samples_a_second(), process_time(), monotonic()
         loop = _Loop(channel, sources, batch_ns, process, pid)
         ending = loop.run(duration_ns or _NEVER_NS, run_ns or _NEVER_NS)
-        ending["cpu_percent"] = round(100 * (process_time() - cpu_before_s) / (monotonic() - before_s), 3)
-        ending["max_sample_rate"] = [rate_before, counters.most_samples_a_second()]
+        cpu_percent = round(100 * (process_time() - cpu_before_s) / (monotonic() - before_s), 3)
+        rates = [rate_before, counters.most_samples_a_second()]
         if process:
             process.close()
         if lag_ns:
             _Loop(channel, meters, batch_ns).linger(lag_ns)
-        return ending
+        return ending._replace(cpu_percent=cpu_percent, max_sample_rate=rates)
 
 
 class _Loop:
@@ -147,7 +158,7 @@ class _Loop:
         self._unsent: Dict[Source, List[bytes]] = {}
         self._flushed_ns = 0
 
-    def run(self, duration_ns: int, run_ns: int) -> Dict[str, Any]:
+    def run(self, duration_ns: int, run_ns: int) -> Conclusion:
         start_ns = self._begin()
         last_ns = start_ns + duration_ns
         if self._process:
@@ -158,7 +169,7 @@ class _Loop:
             ending = self._sample_until(last_ns if is_last else start_ns + run_ns)
             self._end()
             if ending or is_last:
-                return ending or {}
+                return ending or Conclusion()
             start_ns = self._begin()
 
     def linger(self, duration_ns: int) -> None:
@@ -201,7 +212,7 @@ class _Loop:
         self._channel.send(END, time_ns, b"")
         self._flush()
 
-    def _sample_until(self, deadline_ns: int) -> Optional[Dict[str, Any]]:
+    def _sample_until(self, deadline_ns: int) -> Optional[Conclusion]:
         while True:
             time_ns = now_ns()
             ending = self._ending(time_ns)
@@ -212,17 +223,17 @@ class _Loop:
                 self._flush()
             self._wait(min(deadline_ns, time_ns + self._batch_ns, *self._due_ns.values()))
 
-    def _ending(self, time_ns: int) -> Optional[Dict[str, Any]]:
+    def _ending(self, time_ns: int) -> Optional[Conclusion]:
         if self._channel.stop_asked:
-            return {"stopped": True}
+            return Conclusion(stopped=True)
         if self._process:
             status = self._process.status
             if status is not None:
-                return {"status": status}
+                return Conclusion(status=status)
             overrun = self._process.overrun(time_ns)
             if overrun:
-                return {"overrun": overrun}
-        return {"status": 0} if self._pid and not is_alive(self._pid) else None
+                return Conclusion(overrun=overrun)
+        return Conclusion(status=0) if self._pid and not is_alive(self._pid) else None
 
     def _visit_due(self, time_ns: int) -> None:
         for interval, due_ns in self._due_ns.items():

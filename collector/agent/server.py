@@ -38,11 +38,9 @@ def _answer(request: Dict[str, Any], channel: Channel, held: List[ExitStack]) ->
     if request["verb"] == "release":
         held.pop().close()
         return None
-    module, _, name = request["function"].rpartition(".")
-    function = getattr(importlib.import_module("collector.agent." + module), name)
-    if request["verb"] == "stream":
-        return function(channel, **request["arguments"])
-    result = function(**request["arguments"])
+    function = getattr(importlib.import_module(request["module"]), request["function"])
+    first = [channel] if request["verb"] == "stream" else []
+    result = function(*first, *request["arguments"], **request["keywords"])
     if request["verb"] == "hold":
         stack = ExitStack()
         result = stack.enter_context(result)

@@ -7,9 +7,9 @@ import select
 import signal
 import subprocess
 import time
-from typing import Any, Dict, Mapping, Optional, Set, Tuple
+from typing import Dict, Mapping, NamedTuple, Optional, Sequence, Set, Tuple
 
-from collector.agent import login
+from collector.agent import login, perf
 from collector.agent.channel import STDERR, STDOUT, Channel, Refusal, now_ns
 from collector.agent.processes import cpu_ticks, descendants, is_alive
 
@@ -17,27 +17,34 @@ _GRACE_S = 3.0
 _PR_SET_PDEATHSIG = 1
 _LAST_OUTPUT_NS = 500_000_000
 
-_prctl = ctypes.CDLL(None).prctl
+
+class Command(NamedTuple):
+    argv: Sequence[str]
+    cpus: Optional[Sequence[int]] = None
+    stdin: Optional[str] = None
+    cwd: str = ""
+    env: Optional[Mapping[str, str]] = None
+    terminal: bool = False  # for its standard output
+    timeout_s: Optional[float] = None
+    stall_s: Optional[float] = None
 
 
 class Process:
-    """`spec` has `argv`, and any of `env`, `cwd`, `stdin`, `cpus`, `terminal`, `timeout_s`, `stall_s`."""
-
-    def __init__(self, spec: Mapping[str, Any], channel: Channel) -> None:
+    def __init__(self, spec: Command, channel: Channel) -> None:
         self._spec = spec
         self._channel = channel
-        self._cwd = login.expand(spec.get("cwd") or "")
-        self._stdin = os.path.join(self._cwd, login.expand(spec.get("stdin") or os.devnull))
+        self._cwd = login.expand(spec.cwd)
+        self._stdin = os.path.join(self._cwd, login.expand(spec.stdin or os.devnull))
         self._child: "Optional[subprocess.Popen[bytes]]" = None
-        ours, theirs = zip(_terminal() if spec.get("terminal") else os.pipe(), os.pipe())
+        ours, theirs = zip(_terminal() if spec.terminal else os.pipe(), os.pipe())
         self.outputs: Dict[int, int] = dict(zip(ours, (STDOUT, STDERR)))  # the kind of frame for each
         self._their_ends = list(theirs)
         self._started_ns = self._progress_ns = self._cpu_ticks = 0
 
     def start(self) -> None:
-        argv = [login.expand(word) for word in self._spec["argv"]]
-        env = dict(login.describe()["env"])
-        env.update((name, login.native(value)) for name, value in self._spec.get("env", {}).items())
+        argv = [login.expand(word) for word in self._spec.argv]
+        env = dict(login.describe().env)
+        env.update((name, login.native(value)) for name, value in (self._spec.env or {}).items())
         for fd in self._their_ends:
             login.give(f"/proc/self/fd/{fd}")  # or the workload could not open /dev/stdout
         try:
@@ -53,7 +60,7 @@ class Process:
         except OSError as error:
             raise Refusal(f"Cannot start {argv[0]}: {error.strerror}. {self._what_to_check()}") from None
         except subprocess.SubprocessError:
-            where = f" on CPUs {self._spec['cpus']}" if self._spec.get("cpus") else ""
+            where = f" on CPUs {self._spec.cpus}" if self._spec.cpus else ""
             raise Refusal(
                 f"Cannot start {argv[0]} with the input {self._stdin}{where}. "
                 "Check that the login user may use them."
@@ -68,11 +75,11 @@ class Process:
         return "Check its name, PATH and permissions on that machine."
 
     def _prepare_child(self) -> None:
-        if self._spec.get("cpus"):
-            os.sched_setaffinity(0, self._spec["cpus"])
+        if self._spec.cpus:
+            os.sched_setaffinity(0, self._spec.cpus)
         login.become()
         os.dup2(os.open(self._stdin, os.O_RDONLY), 0)
-        _prctl(_PR_SET_PDEATHSIG, ctypes.c_long(signal.SIGKILL))
+        perf.libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_long(signal.SIGKILL))
 
     @property
     def status(self) -> Optional[int]:
@@ -80,7 +87,7 @@ class Process:
 
     def overrun(self, time_ns: int) -> Optional[str]:
         """The limit that the workload has passed, if any. Output and CPU time are both progress."""
-        timeout_s, stall_s = self._spec.get("timeout_s"), self._spec.get("stall_s")
+        timeout_s, stall_s = self._spec.timeout_s, self._spec.stall_s
         if timeout_s and time_ns - self._started_ns > timeout_s * 1e9:
             return f"ran past its time limit of {timeout_s:g} s"
         if stall_s and self._child and time_ns - self._progress_ns > stall_s * 1e9:

@@ -9,7 +9,7 @@ import shutil
 import socket
 import tempfile
 from contextlib import closing, contextmanager
-from typing import Dict, Iterator, List, Mapping, Optional
+from typing import Dict, Iterator, Mapping, Optional, Sequence
 
 from collector.agent import login
 from collector.agent.channel import Refusal
@@ -30,13 +30,13 @@ def fresh_folder(files: Mapping[str, str]) -> Iterator[str]:
         yield folder
 
 
-def digests(names: List[str]) -> Dict[str, Optional[str]]:
+def digests(names: Sequence[str]) -> Dict[str, Optional[str]]:
     """The SHA-256 of each program on PATH, file, or first match of a glob; None for what is not there."""
     return {name: _digest(login.expand(name)) for name in names}
 
 
 def _digest(name: str) -> Optional[str]:
-    path = shutil.which(name, path=login.describe()["env"].get("PATH"))
+    path = shutil.which(name, path=login.describe().env.get("PATH"))
     path = path or min(glob.glob(name), default=name)
     digest = hashlib.sha256()
     try:

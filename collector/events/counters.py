@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from collector.events.generic import CACHE, HARDWARE
-from collector.events.model import Encoding
 from collector.events.table import EventTable
+from collector.facts import Encoding
 
 T = TypeVar("T")
 

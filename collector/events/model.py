@@ -4,19 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-Facts = Mapping[str, Any]  # from `collector.agent.machine.facts`
-
-
-@dataclass(frozen=True)
-class Encoding:
-    """The fields of perf_event_attr that say what to count."""
-
-    type: int
-    config: int
-    config1: int = 0
-    config2: int = 0
-    exclude_user: bool = False
-    exclude_kernel: bool = False
+from collector.facts import Encoding
 
 
 @dataclass(frozen=True)

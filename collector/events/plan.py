@@ -10,10 +10,11 @@ from collector.errors import InputError
 from collector.events.counters import CoreCounters, pack, uncore_holds
 from collector.events.generic import RAW
 from collector.events.metrics import METRICS, SETS, events_of, feature_sets, formula
-from collector.events.model import Encoding, Event, EventGroup, EventPlan, Facts, Placement
+from collector.events.model import Event, EventGroup, EventPlan, Placement
 from collector.events.pmus import advertises, core_pmus, cpus_of
 from collector.events.resolve import UnavailableError, resolve, split_names
 from collector.events.table import FALLBACKS, load_table, table_for
+from collector.facts import Encoding, Facts, Pmu
 
 Probe = Callable[[Sequence[Encoding]], bool]
 
@@ -53,8 +54,8 @@ class _Planner:
     def __init__(self, facts: Facts, names: Iterable[str], per_task: bool, probe: Probe | None) -> None:
         self.facts, self.per_task = facts, per_task
         self.probe = cache(probe) if probe else None
-        self.table = table_for(facts["cpu_id"])
-        self.counters = CoreCounters.of(self.table, smt=facts["smt"], watchdog=facts["nmi_watchdog"])
+        self.table = table_for(facts.cpu_id)
+        self.counters = CoreCounters.of(self.table, smt=facts.smt, watchdog=facts.nmi_watchdog)
         self.notes: list[str] = []
         self.omissions: list[str] = []
         self.bundles = _without_repeats(
@@ -106,7 +107,7 @@ class _Planner:
         if chosen:
             return chosen
         self.notes.append("This machine has no hardware counters, so software events are recorded.")
-        return self.available(["task-clock"] * self.per_task + list(_WITHOUT_PMU))
+        return self.available(("task-clock", *_WITHOUT_PMU) if self.per_task else _WITHOUT_PMU)
 
     def fits(self, events: Sequence[Event]) -> bool:
         cores = core_pmus(self.facts)
@@ -127,7 +128,7 @@ class _Planner:
         columns = [event.name for event in events]
         notes, window_ns = self.notes + self.omissions, None
         if turns := sum(group.multiplexed for group in groups):
-            turn_ms = max(pmu["turn_ms"] or _USUAL_TURN_MS for pmu in self.facts["pmus"].values())
+            turn_ms = max(pmu.turn_ms or _USUAL_TURN_MS for pmu in self.facts.pmus.values())
             window_ns = _TURNS_PER_WINDOW * turns * turn_ms * 1_000_000
             notes.append(
                 f"The events do not fit the counters at once, so {turns} groups take turns; "
@@ -139,7 +140,7 @@ class _Planner:
                 "Check with: wattrig doctor --events NAME"
             )
         return EventPlan(
-            machine=self.facts["cpu_model"] if self.table.name in FALLBACKS else self.table.name,
+            machine=self.facts.cpu_model if self.table.name in FALLBACKS else self.table.name,
             groups=tuple(groups),
             feature_sets=feature_sets(self.table, columns),
             activity=next((name for name in (*_ANCHORS, "task-clock") if name in columns), None),
@@ -218,18 +219,9 @@ def type_facts(machine: str, *, smt: bool = True, watchdog: bool = False) -> Fac
     events = load_table(machine).events
     listed = {name: f"config={entry.code}" for name, entry in events.items() if entry.pmu is None}
     units = sorted({entry.pmu for entry in events.values() if entry.pmu})
-    blank: dict[str, object] = {"cpus": [], "cpumask": [], "format": {}, "events": {}, "turn_ms": None}
-    pmus = {unit: blank | {"type": RAW + 10 + i, "cpumask": [0]} for i, unit in enumerate(units)}
-    return {
-        "cpu_id": machine,
-        "cpu_model": machine,
-        "cpus": [0],
-        "sockets": [0],
-        "smt": smt,
-        "nmi_watchdog": watchdog,
-        "pmus": {"cpu": blank | {"type": RAW, "events": listed}, **pmus},
-        "libpfm4": None,
-    }
+    pmus = {"cpu": Pmu(RAW, [], [], {}, listed)}
+    pmus |= {unit: Pmu(RAW + 10 + i, [], [0], {}, {}) for i, unit in enumerate(units)}
+    return Facts(machine, machine, [0], [0], [0], pmus, libpfm4={}, smt=smt, nmi_watchdog=watchdog)
 
 
 def can_count_together(machine: str, events: Iterable[str], *, smt: bool = True) -> bool:

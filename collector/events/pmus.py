@@ -1,39 +1,38 @@
 """A machine's PMUs as sysfs describes them, and perf's `pmu/term=value/` syntax."""
 
 import re
-from dataclasses import replace
 
 from collector.errors import InputError, unknown
-from collector.events.model import Encoding, Facts
+from collector.facts import Encoding, Facts
 
 _CONFIGS = {name: f"{name}:0-63" for name in ("config", "config1", "config2")}
 
 
 def core_pmus(facts: Facts) -> list[str]:
     """One, or one for each kind of core. None in most virtual machines."""
-    return [name for name, pmu in facts["pmus"].items() if name == "cpu" or pmu["cpus"]]
+    return [name for name, pmu in facts.pmus.items() if name == "cpu" or pmu.cpus]
 
 
 def boxes(facts: Facts, unit: str) -> list[str]:
     """The PMUs that `unit` means: itself, or for `imc` all of `uncore_imc_0`, `uncore_imc_1`..."""
-    if unit in facts["pmus"]:
+    if unit in facts.pmus:
         return [unit]
     if unit == "cpu":
         return core_pmus(facts)
-    return [name for name in facts["pmus"] if re.fullmatch(rf"(uncore_)?{re.escape(unit)}(_\d+)?", name)]
+    return [name for name in facts.pmus if re.fullmatch(rf"(uncore_)?{re.escape(unit)}(_\d+)?", name)]
 
 
 def cpus_of(facts: Facts, pmu: str) -> tuple[int, ...]:
-    described = facts["pmus"].get(pmu, {})
-    served = set(described.get("cpumask") or described.get("cpus") or facts["cpus"])
-    return tuple(cpu for cpu in facts["cpus"] if cpu in served)
+    described = facts.pmus.get(pmu)
+    served = set((described and (described.cpumask or described.cpus)) or facts.cpus)
+    return tuple(cpu for cpu in facts.cpus if cpu in served)
 
 
 def aliases(facts: Facts, pmu: str) -> dict[str, str]:
     """Name -> terms, without the files that only give a scale or a unit."""
     return {
         name.lower(): terms
-        for name, terms in facts["pmus"][pmu]["events"].items()
+        for name, terms in facts.pmus[pmu].events.items()
         if not name.endswith((".scale", ".unit", ".per-pkg", ".snapshot"))
     }
 
@@ -44,7 +43,7 @@ def advertises(facts: Facts, pmu: str, code: int) -> bool:
 
 def encode_terms(facts: Facts, pmu: str, terms: str) -> Encoding:
     """`event=0x3c,umask=1,edge`, an alias, or a raw code."""
-    formats, named = facts["pmus"][pmu]["format"] | _CONFIGS, aliases(facts, pmu)
+    formats, named = facts.pmus[pmu].format | _CONFIGS, aliases(facts, pmu)
     expanded = ",".join(named.get(term.strip().lower(), term) for term in terms.split(","))
     values: dict[str, str] = {}
     for term in expanded.split(","):
@@ -55,13 +54,13 @@ def encode_terms(facts: Facts, pmu: str, terms: str) -> Encoding:
             values[key] = value or "1"
         elif key not in ("name", "period"):
             raise unknown(f"event or term of {pmu}", key, [*formats, *named])
-    encoding = Encoding(facts["pmus"][pmu]["type"], 0)
+    configs = dict.fromkeys(_CONFIGS, 0)
     for key, value in values.items():
         target, _, bits = formats[key].partition(":")
         if target not in _CONFIGS:
             raise InputError(f"The term {key} of {pmu} sets {target}, which wattrig cannot. Leave it out.")
-        encoding = replace(encoding, **{target: getattr(encoding, target) | _spread(key, value, bits)})
-    return encoding
+        configs[target] |= _spread(key, value, bits)
+    return Encoding(facts.pmus[pmu].type, configs["config"], configs["config1"], configs["config2"])
 
 
 def _spread(key: str, value: str, bits: str) -> int:

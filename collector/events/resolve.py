@@ -2,16 +2,16 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from difflib import get_close_matches
 from typing import Self
 
 from collector.errors import InputError, unknown
 from collector.events.generic import CACHE, CLOCKS, GENERIC, HARDWARE, RAW, SOFTWARE, SYSFS_NAMES
 from collector.events.metrics import METRICS, SETS
-from collector.events.model import Encoding, Event, Facts
+from collector.events.model import Event
 from collector.events.pmus import advertises, aliases, boxes, core_pmus, encode_terms
 from collector.events.table import Entry, EventTable
+from collector.facts import Encoding, Facts
 
 MAX_EVENTS = 512
 _MAX_NAME_LENGTH = 256
@@ -47,14 +47,14 @@ def resolve(facts: Facts, table: EventTable, name: str) -> Event:
     encodings = _encode(facts, table, base) or _from_libpfm4(facts, table, name)
     if modes:
         encodings = {
-            pmu: replace(encoding, exclude_user="u" not in modes, exclude_kernel="k" not in modes)
+            pmu: encoding._replace(exclude_user="u" not in modes, exclude_kernel="k" not in modes)
             for pmu, encoding in encodings.items()
         }
     pmu, first = next(iter(encodings.items()))
     if pmu in _ENERGY_PMUS:
         raise InputError(f"{name} is energy, which must not be a model's input. Use the sensor 'rapl'.")
     label = re.search(r"[/,]\s*name=([^,/]+)", base)
-    is_shared = facts["pmus"].get(pmu, {}).get("cpumask")
+    is_shared = pmu in facts.pmus and facts.pmus[pmu].cpumask
     return Event(
         name=label[1].strip(" '\"") if label else name,
         code=_perf_syntax(facts, encodings),
@@ -74,13 +74,13 @@ def _encode(facts: Facts, table: EventTable, name: str) -> dict[str, Encoding]:
         return _from_generic(facts, name, *generic)
     if raw := re.fullmatch(r"(?:r|r?0x)([0-9a-f]{1,16})", name, re.IGNORECASE):
         return _on(facts, _require_cores(facts, name), int(raw[1], 16))
-    offering = [pmu for pmu in facts["pmus"] if name.lower() in aliases(facts, pmu)]
+    offering = [pmu for pmu in facts.pmus if name.lower() in aliases(facts, pmu)]
     cores = [pmu for pmu in offering if pmu in core_pmus(facts)]
     return {pmu: encode_terms(facts, pmu, name) for pmu in cores or offering}
 
 
 def _on(facts: Facts, pmus: list[str], code: int) -> dict[str, Encoding]:
-    return {pmu: Encoding(facts["pmus"][pmu]["type"], code) for pmu in pmus}
+    return {pmu: Encoding(facts.pmus[pmu].type, code) for pmu in pmus}
 
 
 def _require_cores(facts: Facts, name: str) -> list[str]:
@@ -97,7 +97,7 @@ def _from_terms(facts: Facts, name: str) -> dict[str, Encoding]:
         raise InputError(f"{name!r} is not an event. Write it like cpu/event=0xc0,umask=0/ or msr/tsc/.")
     pmus = _require_cores(facts, name) if parts[1] == "cpu" else boxes(facts, parts[1])
     if not pmus:
-        raise unknown("PMU", parts[1], facts["pmus"])
+        raise unknown("PMU", parts[1], facts.pmus)
     return {pmu: encode_terms(facts, pmu, parts[2]) for pmu in pmus}
 
 
@@ -120,27 +120,25 @@ def _from_generic(facts: Facts, name: str, type_: int, code: int) -> dict[str, E
             raise UnavailableError(f"This processor has no event for {name}.")
     if len(cores) == 1:
         return {cores[0]: Encoding(type_, code)}
-    return {pmu: Encoding(type_, code | facts["pmus"][pmu]["type"] << _PMU_TYPE_SHIFT) for pmu in cores}
+    return {pmu: Encoding(type_, code | facts.pmus[pmu].type << _PMU_TYPE_SHIFT) for pmu in cores}
 
 
 def _from_libpfm4(facts: Facts, table: EventTable, name: str) -> dict[str, Encoding]:
-    answer = (facts["libpfm4"] or {}).get(name)
-    if answer is None or "error" in answer:
-        raise _unknown_event(facts, table, name, answer and answer["error"])
-    encoding = Encoding(**answer)
+    if not isinstance(encoding := facts.libpfm4.get(name), Encoding):
+        raise _unknown_event(facts, table, name, encoding)
     if encoding.type in (HARDWARE, CACHE):
         generic = _from_generic(facts, name, encoding.type, encoding.config)
-        return {pmu: replace(encoding, config=own.config) for pmu, own in generic.items()}
-    owners = [pmu for pmu, described in facts["pmus"].items() if described["type"] == encoding.type]
+        return {pmu: encoding._replace(config=own.config) for pmu, own in generic.items()}
+    owners = [pmu for pmu, described in facts.pmus.items() if described.type == encoding.type]
     if not owners and encoding.type == RAW:
         owners = _require_cores(facts, name)
     if not owners:
         raise UnavailableError(f"{name} is of a kind that wattrig cannot count on this machine.")
-    return {pmu: replace(encoding, type=facts["pmus"][pmu]["type"]) for pmu in owners}
+    return {pmu: encoding._replace(type=facts.pmus[pmu].type) for pmu in owners}
 
 
 def _unknown_event(facts: Facts, table: EventTable, name: str, libpfm4_error: str | None) -> InputError:
-    listed = [alias for pmu in facts["pmus"] for alias in aliases(facts, pmu)]
+    listed = [alias for pmu in facts.pmus for alias in aliases(facts, pmu)]
     known = {each.lower(): each for each in (*table.events, *GENERIC, *METRICS, *SETS, *listed)}
     nearest = get_close_matches(name.lower(), known, n=1)
     remedy = f"Did you mean {known[nearest[0]]!r}?" if nearest else f"Write one like {_EXAMPLES}."

@@ -1,51 +1,76 @@
-"""The event tables: one TOML file for each kind of processor."""
+"""The event tables: one TOML file for each kind of processor, ours or the user's."""
 
+import os
 import re
-import tomllib
-from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Annotated
 
-from collector.errors import unknown
+from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt, PositiveInt
 
-_FOLDER = Path(__file__).with_name("tables")
+from collector.errors import InputError, unknown
+from collector.events.generic import GENERIC
+from collector.validation import TABLE, about, read_toml, validate
+
+_OURS = Path(__file__).with_name("tables")
+_QUANTITIES = (
+    "issued",
+    "stalls",
+    "branches",
+    "mispredictions",
+    "floating_point",
+    "l1_hits",
+    "llc_misses",
+    "memory_lines",
+)
 FALLBACKS = ("armv8", "generic")
 
+Code = Annotated[int, Field(ge=0, lt=1 << 64, strict=True)]
 
-@dataclass(frozen=True)
-class Entry:
-    code: int
+
+class Entry(BaseModel):
+    model_config = TABLE
+
+    code: Code
     libpfm4: str | None = None  # its names elsewhere, where they are not its own
     perf: str | None = None
     pmu: str | None = None  # the uncore unit; None for the core
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(BaseModel):
     """Codes whose `mask` bits lie in one of `ranges` may use only `counters`."""
 
-    mask: int
-    ranges: list[list[int]]
-    counters: list[int]
+    model_config = TABLE
+
+    mask: Code
+    ranges: list[Annotated[list[Code], Field(min_length=1, max_length=2)]]
+    counters: list[NonNegativeInt]
     paired: bool = False  # it takes the next counter too
 
 
-@dataclass(frozen=True)
-class EventTable:
+class EventTable(BaseModel):
+    model_config = TABLE
+
     name: str
-    match: str  # a pattern for the `cpu_id` fact
-    counters: int  # programmable, for each hardware thread
-    line_bytes: int
+    extends: str | None = None
+    match: re.Pattern[str]  # for the `cpu_id` fact
+    counters: int = Field(ge=1, le=64)  # programmable, for each hardware thread
+    line_bytes: PositiveInt
     default: list[str]  # most useful first; as many as fit are recorded
-    quantities: dict[str, dict[str, float]]  # what the metrics are made of, as weighted sums of events
-    events: dict[str, Entry] = field(default_factory=dict)
-    rules: list[Rule] = field(default_factory=list)  # the first that matches applies
-    dedicated: list[int] = field(default_factory=list)  # codes that also have a counter of their own
-    counters_without_smt: int | None = None
+    quantities: dict[
+        str, dict[str, int | FiniteFloat]
+    ] = {}  # what the metrics are made of: weighted sums of events
+    events: dict[str, Entry] = {}
+    rules: list[Rule] = []  # the first that matches applies
+    dedicated: list[Code] = []  # codes that also have a counter of their own
+    counters_without_smt: int | None = Field(None, ge=1, le=64)
     watchdog_counts: bool = True  # the NMI watchdog, when on, counts cycles
     advertised_below: int = 0  # lower codes count only if sysfs lists them
     libpfm4: str | None = None
+
+    @property
+    def used(self) -> set[str]:
+        return {*self.default, *(event for terms in self.quantities.values() for event in terms)}
 
     def find(self, name: str) -> Entry | None:
         """By perf's name or libpfm4's."""
@@ -60,34 +85,55 @@ def _plain(name: str) -> str:
     return name.lower().replace(":", ".")
 
 
-@cache
+def _files() -> list[Path]:
+    """In order of precedence."""
+    config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    ours = sorted(_OURS.glob("*.toml"), key=lambda path: (path.stem in FALLBACKS, path.stem))
+    return [*sorted(config.glob("wattrig/processors/[!.]*.toml")), *ours]
+
+
 def machine_types() -> tuple[str, ...]:
-    return tuple(sorted(path.stem for path in _FOLDER.glob("*.toml")))
+    return tuple(sorted({path.stem for path in _files()}))
 
 
-def _text(name: str) -> str:
-    return (_FOLDER / f"{name}.toml").read_text(encoding="utf-8")
+def _file(name: str, files: list[Path]) -> Path:
+    if found := [path for path in files if path.stem == name]:
+        return found[0]
+    raise unknown("machine type", name, [path.stem for path in files])
 
 
 @cache
-def _read(name: str) -> dict[str, Any]:
+def _read(path: Path, heirs: tuple[Path, ...]) -> EventTable:
     """A table's keys over those of the table it `extends`, whose events it inherits if it uses them."""
-    own = tomllib.loads(_text(name))
-    base = _read(own.pop("extends")) if "extends" in own else {}
-    quantities = base.get("quantities", {}) | own.get("quantities", {})
-    used = {*(base | own)["default"], *(event for terms in quantities.values() for event in terms)}
-    inherited = {name: entry for name, entry in base.get("events", {}).items() if name in used}
-    return base | own | {"quantities": quantities, "events": inherited | own.get("events", {})}
+    own = read_toml(path) | {"name": path.stem}
+    with about(path):
+        if "extends" not in own:
+            return _checked(validate(EventTable, own))
+        # Ours extend only ours, and a user's may extend the one of ours whose name it takes.
+        others = [
+            each for each in _files() if each != path and (each.parent == _OURS or path.parent != _OURS)
+        ]
+        if (parent := _file(str(own["extends"]), others)) in heirs:
+            raise InputError(f"It extends {parent.stem}, which extends it. Remove one `extends`.")
+        base = _read(parent, () if parent.parent == _OURS else (*heirs, path))
+        table = validate(EventTable, dict(base) | {"events": {}} | own)
+        table.quantities = base.quantities | table.quantities
+        table.events = {name: base.events[name] for name in base.events if name in table.used} | table.events
+        return _checked(table)
+
+
+def _checked(table: EventTable) -> EventTable:
+    """A misspelt name would otherwise only shorten the default, or leave a metric out."""
+    if stray := table.quantities.keys() - _QUANTITIES:
+        raise unknown("quantity", min(stray), _QUANTITIES)
+    if stray := table.used.difference(table.events, GENERIC):
+        raise unknown("event", min(stray), [*table.events, *GENERIC])
+    return table
 
 
 @cache
 def load_table(name: str) -> EventTable:
-    if name not in machine_types():
-        raise unknown("machine type", name, machine_types())
-    keys = dict(_read(name))
-    keys["events"] = {event: Entry(**entry) for event, entry in keys["events"].items()}
-    keys["rules"] = [Rule(**rule) for rule in keys.get("rules", [])]
-    return EventTable(name=name, **keys)
+    return _read(_file(name, _files()), ())
 
 
 @cache
@@ -95,11 +141,4 @@ def table_for(cpu_id: str) -> EventTable:
     """`cpu_id` may also be a table's name."""
     if cpu_id in machine_types():
         return load_table(cpu_id)
-    names = [*(name for name in machine_types() if name not in FALLBACKS), *FALLBACKS]
-    return load_table(next(name for name in names if re.fullmatch(_pattern(name), cpu_id)))
-
-
-def _pattern(name: str) -> str:
-    """A table's `match` alone: parsing every table would slow the start of each recording."""
-    (line,) = (line for line in _text(name).splitlines() if line.startswith("match = "))
-    return str(tomllib.loads(line)["match"])
+    return next(table for path in _files() if (table := _read(path, ())).match.fullmatch(cpu_id))

@@ -1,18 +1,20 @@
 """The host's end of the channel to a running agent."""
 
-import json
 import queue
 import socket
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar, cast
 
-from collector.agent.channel import END, HEADER, MESSAGE, PONG
+from collector.agent.channel import END, HEADER, MESSAGE, PONG, Channel, pack, unpack
 from collector.errors import InputError, WattrigError
 from collector.live.transport import Link, LinkError
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 SILENCE_S = 20.0  # each side gives up on a link that has said nothing for this long
 
@@ -28,15 +30,42 @@ class Frame(NamedTuple):
     payload: bytes
 
 
+class Pending(Generic[Result]):
+    """A function that is under way on the target."""
+
+    def __init__(self, receive: Callable[[float | None], Frame | None]) -> None:
+        self._receive = receive
+        self.answer = b""  # until it has ended
+
+    def frames(self, timeout_s: float | None = None) -> Iterator[Frame]:
+        """What it sends, until it ends or nothing comes for `timeout_s`."""
+        while not self.answer and (frame := self._receive(timeout_s)):
+            if frame.kind == MESSAGE:
+                self.answer = frame.payload
+            else:
+                yield frame
+
+    def wait(self) -> None:
+        for _ in self.frames():
+            pass
+
+    def result(self) -> Result:
+        self.wait()
+        message = unpack(self.answer)
+        if "error" in message:
+            raise (InputError if message["is_input"] else WattrigError)(message["error"])
+        return cast(Result, message["result"])
+
+
 class Agent:
-    """Functions are named as `module.function` under `collector.agent`, and take and return JSON."""
+    """Runs functions of `collector.agent` on the target. They take and give JSON's types and records."""
 
     def __init__(self, link: Link, name: str) -> None:
         self.name = name
         self._link = link
         self._frames: queue.Queue[Frame | LinkError] = queue.Queue(_MOST_FRAMES_WAITING)
         self._loss: LinkError | None = None
-        self._is_busy = True  # until it has said that it is ready
+        self._pending: Pending[Any] = Pending(self._receive)  # its word that it is ready
         self._sending = threading.Lock()
         self._closing = threading.Event()
         self._round_trips: deque[tuple[int, int]] = deque(maxlen=_PINGS_REMEMBERED)
@@ -44,43 +73,50 @@ class Agent:
         self._reader.start()
 
     def await_ready(self) -> None:
-        self._result()
+        self._pending.result()
         self._ping()
         threading.Thread(target=self._keep_pinging, daemon=True).start()
 
-    def call(self, function: str, /, **arguments: object) -> Any:
-        self._request("call", function, arguments)
-        return self._result()
+    def call(
+        self,
+        function: Callable[Arguments, Result],
+        /,
+        *arguments: Arguments.args,
+        **keywords: Arguments.kwargs,
+    ) -> Result:
+        return cast(Result, self._request("call", function, arguments, keywords).result())
 
     @contextmanager
-    def holding(self, function: str, /, **arguments: object) -> Iterator[Any]:
+    def holding(
+        self,
+        function: Callable[Arguments, AbstractContextManager[Result]],
+        /,
+        *arguments: Arguments.args,
+        **keywords: Arguments.kwargs,
+    ) -> Iterator[Result]:
         """Enter a context manager on the target. The agent leaves it even if the link is lost."""
-        self._request("hold", function, arguments)
-        value = self._result()
+        value = self._request("hold", function, arguments, keywords).result()
         try:
             yield value
         finally:
             with suppress(LinkError):
-                self.abandon()
-                self._request("release", "", {})
-                self._result()
+                self._request("release", function, (), {}).result()
 
-    def start(self, function: str, /, **arguments: object) -> None:
-        """Begin a function that sends frames. Take them with `receive`, up to the one that is its result."""
-        self._request("stream", function, arguments)
+    def start(
+        self,
+        function: Callable[Concatenate[Channel, Arguments], Result],
+        /,
+        *arguments: Arguments.args,
+        **keywords: Arguments.kwargs,
+    ) -> Pending[Result]:
+        """Begin a function that sends frames."""
+        return self._request("stream", function, arguments, keywords)
 
     def stop(self) -> None:
         """Ask the function that `start` began to finish."""
         self._send({"stop": True})
 
-    def abandon(self) -> None:
-        """Stop whatever is under way, and wait for that while dropping what it sends."""
-        if self._is_busy:
-            self.stop()
-        while self._is_busy:
-            self.receive(None)
-
-    def receive(self, timeout_s: float | None) -> Frame | None:
+    def _receive(self, timeout_s: float | None) -> Frame | None:
         if self._loss:
             raise self._loss
         try:
@@ -90,14 +126,7 @@ class Agent:
         if isinstance(frame, LinkError):
             self._loss = frame
             raise frame
-        self._is_busy = frame.kind != MESSAGE
         return frame
-
-    def result_in(self, frame: Frame) -> Any:
-        message = json.loads(frame.payload)
-        if "error" in message:
-            raise (InputError if message["is_input"] else WattrigError)(message["error"])
-        return message["result"]
 
     @property
     def clock_offset_ns(self) -> int:
@@ -111,20 +140,21 @@ class Agent:
             self._link.shutdown(socket.SHUT_WR)
         self._reader.join(_CLEAN_UP_S)
 
-    def _request(self, verb: str, function: str, arguments: dict[str, object]) -> None:
-        self.abandon()
-        self._is_busy = True
-        self._send({"verb": verb, "function": function, "arguments": arguments})
-
-    def _result(self) -> Any:
-        while not (frame := self.receive(None)) or frame.kind != MESSAGE:
-            pass
-        return self.result_in(frame)
+    def _request(
+        self, verb: str, function: Callable[..., object], arguments: object, keywords: object
+    ) -> Pending[Any]:
+        """Whatever is still under way is stopped first, and what it sends is dropped."""
+        if not self._pending.answer:
+            self.stop()
+            self._pending.wait()
+        self._pending = Pending(self._receive)
+        named = {"module": function.__module__, "function": function.__name__}
+        self._send({"verb": verb, **named, "arguments": arguments, "keywords": keywords})
+        return self._pending
 
     def _send(self, message: dict[str, object]) -> None:
-        line = json.dumps(message).encode() + b"\n"
         with self._sending, suppress(OSError, EOFError):  # the reader reports a lost link
-            self._link.sendall(line)
+            self._link.sendall(pack(message) + b"\n")
 
     def _ping(self) -> None:
         self._send({"ping": time.monotonic_ns()})

@@ -15,7 +15,8 @@ from pathlib import Path
 from pydantic import SecretStr
 
 import collector.agent
-from collector import domains
+from collector import domains, facts
+from collector.agent import login
 from collector.errors import InputError, WattrigError
 from collector.live import agent as host_side
 from collector.live.agent import Agent
@@ -45,7 +46,11 @@ _typed_password: list[str] = []
 @cache
 def _agent_as_source() -> str:
     sources = {"collector": ""}
-    for path in [*Path(collector.agent.__file__).parent.rglob("*.py"), Path(domains.__file__)]:
+    for path in [
+        *Path(collector.agent.__file__).parent.rglob("*.py"),
+        Path(domains.__file__),
+        Path(facts.__file__),
+    ]:
         module = ".".join(path.relative_to(_PACKAGES).with_suffix("").parts)
         sources[module.removesuffix(".__init__")] = path.read_text(encoding="utf-8")
     return f"{sources.pop('collector.agent.loader')}\ninstall({sources!a})"
@@ -139,10 +144,10 @@ def connect(host: Host) -> Iterator[Agent]:
             start, python = Ssh(host.name, cleanup).start, ["sh", "-c", _FIND_PYTHON, "sh"]
         named = shlex.split(host.python or "")
         agent = _start_agent(start, named or python, host, cleanup)
-        if host.sudo and (user := agent.call("login.describe"))["uid"] != 0:
+        if host.sudo and (user := agent.call(login.describe)).uid != 0:
             agent.close()
-            agent = _start_agent(start, named or [user["python"]], host, cleanup, through_sudo=True)
-            agent.call("login.remember", user=user)
+            agent = _start_agent(start, named or [user.python], host, cleanup, through_sudo=True)
+            agent.call(login.remember, user)
         yield agent
 
 

@@ -3,36 +3,40 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from dataclasses import asdict
-from typing import Any, Literal
+from typing import Literal
 
-from collector.agent.meters import IN_BAND
+from collector.agent import checkup, counters, perf_stat
+from collector.agent.checkup import CountTrial, MeterFault, MeterTrial
+from collector.agent.counters import Access
+from collector.agent.meters import IN_BAND, MeterSpec
+from collector.domains import domain_named
 from collector.errors import InputError, WattrigError
 from collector.events import Event, EventPlan, plan_events, plan_passes, split_names
-from collector.events.model import Facts
 from collector.events.pmus import core_pmus, cpus_of
 from collector.events.resolve import UnavailableError
 from collector.events.table import FALLBACKS, table_for
+from collector.facts import Facts, FrequencyOffer
 from collector.findings import Finding
 from collector.live.agent import Agent
 from collector.live.connection import connect
-from collector.live.facts import gather_facts, probe_of
 from collector.live.hosts import Host
 from collector.live.lag import measure_lag
+from collector.live.planning import gather_facts, probe_of
 from collector.live.sensors import SensorSpec
+from collector.options import Names, checked
 from collector.units import SECOND_NS, format_duration, parse_duration_ns
 
 _HOSTS_AT_ONCE = 32
 
+Level = Literal["warning", "problem"]
 Fault = tuple[str, str | None]  # what was found, and the fix if one is needed
 
 _FASTEST_TRIED_HZ = 10_000
 _ALLOW = "Use `sudo=True`, or allow it with: sudo sysctl kernel.perf_event_paranoid=0"
 
 
-def diagnose(
-    host: Host | None = None, events: Sequence[str] = (), lag_step: str | None = None
-) -> list[Finding]:
+@checked
+def diagnose(host: Host | None = None, events: Names = (), lag_step: str | None = None) -> list[Finding]:
     """Check `host`, by default this machine, and `events`, by default those of the metrics.
 
     Only with `lag_step`, such as `10s`, is the machine loaded, to measure its slow sensors' lags.
@@ -47,7 +51,7 @@ def diagnose(
             findings.append(_machine(facts))
             findings += check_counters(agent, facts, names)
             findings += _power(agent, host)
-            findings += _frequency(facts["cpufreq"], facts["privileged"])
+            findings += _frequency(facts.cpufreq, facts.privileged)
     except InputError:
         raise
     except WattrigError as error:
@@ -76,8 +80,8 @@ def _machine(facts: Facts) -> Finding:
     return Finding(
         "machine",
         "ok",
-        f"{facts['cpu_model']} ({facts['architecture']}); CPUs: {len(facts['cpus'])}, "
-        f"sockets: {len(set(facts['sockets']))}; Linux {facts['kernel']}; Python {facts['python']}.",
+        f"{facts.cpu_model} ({facts.architecture}); CPUs: {len(facts.cpus)}, "
+        f"sockets: {len(set(facts.sockets))}; Linux {facts.kernel}; Python {facts.python}.",
     )
 
 
@@ -85,8 +89,10 @@ def _power(agent: Agent, host: Host) -> Iterator[Finding]:
     if host.sensors is not None:
         yield from _named_sensors(agent, host, host.sensors)
         return
-    trials = {kind: agent.call("checkup.meter", spec={"kind": kind}, root=host.sysroot) for kind in IN_BAND}
-    present = {kind: trial for kind, trial in trials.items() if not trial.get("absent")}
+    trials = {kind: agent.call(checkup.meter, MeterSpec(kind), host.sysroot) for kind in IN_BAND}
+    present = {
+        kind: trial for kind, trial in trials.items() if isinstance(trial, MeterTrial) or not trial.absent
+    }
     for position, (kind, trial) in enumerate(present.items()):
         yield _sensor(kind, trial, is_needed=position == 0)
     if not present:
@@ -105,49 +111,44 @@ def _named_sensors(agent: Agent, host: Host, specs: Sequence[SensorSpec]) -> Ite
         gateway = cleanup.enter_context(connect(Host(name=host.gateway))) if needs_gateway else agent
         for spec in specs:
             try:
-                arguments = {"spec": spec.for_agent(host.label), "root": host.sysroot}
+                asked = spec.for_agent(host.label)
             except InputError as error:
                 yield Finding(spec.name or spec.kind, "problem", str(error))
                 continue
-            trial = (gateway if spec.out_of_band else agent).call("checkup.meter", **arguments)
+            trial = (gateway if spec.out_of_band else agent).call(checkup.meter, asked, host.sysroot)
             yield _sensor(spec.name or spec.kind, trial, is_needed=True)
 
 
-def _sensor(topic: str, trial: dict[str, Any], *, is_needed: bool) -> Finding:
-    if "fix" in trial:
-        return Finding(topic, "problem" if is_needed else "warning", trial["found"], trial["fix"])
-    source = trial["sensor"]["source"]
-    readings = dict(zip(map(tuple, trial["channels"]), trial["watts"], strict=True))
-    if not any(readings.values()):
-        return Finding(
-            topic,
-            "problem" if is_needed else "warning",
-            f"{source} opens but gives no reading.",
-            "Turn power monitoring on in the firmware, or choose another sensor with `sensors=`.",
-        )
-    listed = ", ".join(_reading(domain, index, watts) for (domain, index), watts in readings.items())
-    return Finding(
-        topic,
-        "ok",
-        f"{source}: {listed}. Read every {format_duration(trial['period_ns'])}; "
-        f"a read takes {format_duration(trial['read_s'] * 1e9)}.",
+def _sensor(topic: str, trial: MeterTrial | MeterFault, *, is_needed: bool) -> Finding:
+    level: Level = "problem" if is_needed else "warning"
+    if isinstance(trial, MeterFault):
+        return Finding(topic, level, trial.found, trial.fix)
+    meter = trial.meter
+    if not any(trial.watts):
+        fix = "Turn power monitoring on in the firmware, or choose another sensor with `sensors=`."
+        return Finding(topic, level, f"{meter.source} opens but gives no reading.", fix)
+    listed = ", ".join(
+        _reading(*channel, watts) for channel, watts in zip(meter.channels, trial.watts, strict=True)
     )
+    pace = (
+        f"Read every {format_duration(meter.period_ns)}; a read takes {format_duration(trial.read_s * 1e9)}."
+    )
+    return Finding(topic, "ok", f"{meter.source}: {listed}. {pace}")
 
 
 def _reading(domain: str, index: int, watts: float | None) -> str:
-    channel = domain if domain in ("node", "platform") else f"{domain} {index}"
+    channel = domain if domain_named(domain).level == "machine" else f"{domain} {index}"
     return f"{channel} missing" if watts is None else f"{channel} {watts:.1f} W"
 
 
-def _frequency(offer: dict[str, Any] | None, is_privileged: bool) -> Iterator[Finding]:
+def _frequency(offer: FrequencyOffer | None, is_privileged: bool) -> Iterator[Finding]:
     if offer is None:
         fix = "Sweeps need bare metal, with frequency control left to the system in the firmware."
         yield Finding("frequency", "warning", "There is no cpufreq driver, so it cannot be set.", fix)
         return
-    choices = ", ".join(map(str, offer["mhz"])) or "{} to {}".format(*offer["range_mhz"])
-    found = f"{offer['driver']}, with the {offer['governor']} governor, offers {choices} MHz."
+    found = f"{offer.driver}, with the {offer.governor} governor, offers {offer.choices} MHz."
     yield Finding("frequency", "ok", found if is_privileged else f"{found} Setting it needs sudo.")
-    if offer["left_pinned"]:
+    if offer.left_pinned:
         yield Finding(
             "frequency",
             "warning",
@@ -173,32 +174,32 @@ def _lags(host: Host, step: str) -> list[Finding]:
 
 
 def check_counters(agent: Agent, facts: Facts, names: Sequence[str]) -> Iterator[Finding]:
-    access = agent.call("counters.access")
+    access = agent.call(counters.access)
     yield _rights(agent, facts, access)
     trial = _Trial(agent, facts, access)
-    default = plan_events(facts, per_task=not access["cpus"], probe=probe_of(agent))
+    default = plan_events(facts, per_task=not access.cpus, probe=probe_of(agent))
     yield from _hardware(agent, facts, default)
-    if access["processes"]:
+    if access.processes:
         usual = ["default", "metrics"] if core_pmus(facts) else ["default"]
         yield from trial.events(names or usual, "problem" if names else "warning")
-    if access["cpus"]:
+    if access.cpus:
         yield trial.sampling(default)
 
 
-def _rights(agent: Agent, facts: Facts, access: dict[str, bool]) -> Finding:
-    paranoid = facts["paranoid"]
-    if access["cpus"]:
+def _rights(agent: Agent, facts: Facts, access: Access) -> Finding:
+    paranoid = facts.paranoid
+    if access.cpus:
         return Finding("rights", "ok", "Whole CPUs, processes and cgroups can be counted.")
-    if agent.call("perf_stat.has_the_rights"):
+    if agent.call(perf_stat.has_the_rights):
         return Finding("rights", "warning", "Only perf may count whole CPUs, at up to 100 Hz.", _ALLOW)
-    if access["processes"]:
-        modes = "" if access["kernel"] else " in user mode"
+    if access.processes:
+        modes = "" if access.kernel else " in user mode"
         found = f"Only your own processes can be counted{modes}, at up to 1 kHz (paranoid level {paranoid})."
         return Finding("rights", "warning", found, _ALLOW)
     if paranoid is None:
         fix = "Use one with CONFIG_PERF_EVENTS."
         return Finding("rights", "problem", "The kernel has no perf events.", fix)
-    if paranoid > 2 and not facts["privileged"]:
+    if paranoid > 2 and not facts.privileged:
         return Finding("rights", "problem", f"Nothing can be counted (paranoid level {paranoid}).", _ALLOW)
     fix = "Start the container with --cap-add SYS_ADMIN, or record from its host with `cgroup=`."
     return Finding("rights", "problem", "perf_event_open is blocked, as in most containers.", fix)
@@ -210,29 +211,29 @@ def _hardware(agent: Agent, facts: Facts, default: EventPlan) -> Iterator[Findin
         fix = "Use bare metal, or turn on the hypervisor's virtual PMU (QEMU: -cpu host,pmu=on)."
         yield Finding("counters", "warning", f"There are no hardware counters. The default is {listed}.", fix)
         return
-    table = table_for(facts["cpu_id"]).name
-    applies = f"stands in for {facts['cpu_id']}" if table in FALLBACKS else "applies"
-    found = f"The {table} table {applies}. The default is {listed}."
+    table = table_for(facts.cpu_id)
+    applies = f"stands in for {facts.cpu_id}" if table.name in FALLBACKS else "applies"
+    found = f"The {table.name} table {applies}. The default is {listed}."
     with suppress(UnavailableError):
         passes = plan_passes(facts, ["seven"], probe=probe_of(agent))
         if "seven" in passes[0].feature_sets:
             needs = "fit at once" if len(passes) == 1 else f"need {len(passes)} runs, or multiplexing"
             found += f" The seven metrics {needs}."
     yield Finding("counters", "ok", found)
-    if facts["nmi_watchdog"] and table_for(table).watchdog_counts:
+    if facts.nmi_watchdog and table.watchdog_counts:
         fix = "Free it with: sudo sysctl kernel.nmi_watchdog=0"
         yield Finding("counters", "warning", "The NMI watchdog holds a counter.", fix)
 
 
 class _Trial:
-    def __init__(self, agent: Agent, facts: Facts, access: dict[str, bool]) -> None:
+    def __init__(self, agent: Agent, facts: Facts, access: Access) -> None:
         self._agent, self._facts, self._access = agent, facts, access
 
-    def events(self, names: Sequence[str], level: Literal["warning", "problem"]) -> Iterator[Finding]:
+    def events(self, names: Sequence[str], level: Level) -> Iterator[Finding]:
         events: dict[str, Event] = {}
         for name in names:
             try:
-                plan = plan_events(self._facts, [name], per_task=not self._access["cpus"])
+                plan = plan_events(self._facts, [name], per_task=not self._access.cpus)
             except UnavailableError as error:
                 yield Finding("events", level, error.cause, error.remedy)
                 continue
@@ -250,21 +251,20 @@ class _Trial:
         """Every kind of core must count the event; of an uncore unit's boxes, one is enough."""
         faults = []
         for pmu, encoding in event.encodings.items():
-            attr = asdict(encoding) | ({} if self._access["kernel"] else {"exclude_kernel": True})
-            cpus = cpus_of(self._facts, pmu)
-            result = self._agent.call("checkup.count", attr=attr, cpus=cpus, whole_cpu=self._access["cpus"])
-            if not result.get("count"):
+            allowed = encoding if self._access.kernel else encoding._replace(exclude_kernel=True)
+            result = self._agent.call(checkup.count, allowed, cpus_of(self._facts, pmu), self._access.cpus)
+            if not result.value:
                 faults.append(self._explain(event, result))
             elif event.kind == "uncore":
                 return None
         return faults[0] if faults else None
 
-    def _explain(self, event: Event, result: dict[str, Any]) -> Fault:
-        if event.kind == "software" and not self._access["kernel"]:
+    def _explain(self, event: Event, result: CountTrial) -> Fault:
+        if event.kind == "software" and not self._access.kernel:
             return "does not count in user mode.", _ALLOW
-        if "error" in result:
-            return f"does not open: {result['error']}.", "This processor or kernel lacks it. Leave it out."
-        if not result["ran"]:
+        if result.error:
+            return f"does not open: {result.error}.", "This processor or kernel lacks it. Leave it out."
+        if not result.ran:
             return "gets no counter.", "Stop other programs that count, such as perf or a monitoring agent."
         if event.kind == "software":
             return "opens, but did not occur during the check.", None
@@ -274,16 +274,15 @@ class _Trial:
         )
 
     def sampling(self, default: EventPlan) -> Finding:
-        limit = self._facts["max_sample_rate"] or _FASTEST_TRIED_HZ
+        limit = self._facts.max_sample_rate or _FASTEST_TRIED_HZ
         hertz = min(limit, _FASTEST_TRIED_HZ)
         placement = default.groups[0].placements[0]
-        attrs = [asdict(encoding) for encoding in placement.encodings]
-        result = self._agent.call(
-            "checkup.sampling", attrs=attrs, cpus=placement.cpus, period_ns=SECOND_NS // hertz
+        rate, share = self._agent.call(
+            checkup.sampling, placement.encodings, placement.cpus, SECOND_NS // hertz
         )
         found = (
-            f"Asked for {hertz:,} Hz, a busy CPU gave {result['rate']:,.0f} samples a second and ran "
-            f"{result['share']:.1%} slower; at the usual 100 Hz that is {result['share'] * 100 / hertz:.2%}."
+            f"Asked for {hertz:,} Hz, a busy CPU gave {rate:,.0f} samples a second and ran "
+            f"{share:.1%} slower; at the usual 100 Hz that is {share * 100 / hertz:.2%}."
         )
         if limit >= _FASTEST_TRIED_HZ:
             return Finding("sampling", "ok", found)

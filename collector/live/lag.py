@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from collector.agent.channel import STDOUT
+from collector.agent.workload import Command
 from collector.arrays import Doubles
 from collector.columns import POWER
 from collector.dataset.rows import Rows
+from collector.domains import DOMAINS
 from collector.errors import WattrigError
 from collector.live.decoding import Decoder
 from collector.live.hosts import Host
@@ -72,8 +74,8 @@ def _measure(session: Session, step_s: float) -> list[Lag]:
         return []
     # Unequal steps put the edges at different moments of the sensor's own cycle.
     steps = [f"{step_s * (1 + 0.037 * (i % 3)):.3f}" for i in range(2 * _CYCLES + 1)]
-    cpus = str(len(session.facts["cpus"]))
-    start_ns, frames = next(session.runs(command={"argv": ["sh", "-c", _LOAD, "load", cpus, *steps]}))
+    cpus = str(len(session.facts.cpus))
+    start_ns, frames = next(session.runs(command=Command(["sh", "-c", _LOAD, "load", cpus, *steps])))
     decoder = Decoder(session.layout, start_ns)
     edges_ns: list[int] = []
     for frame in frames:
@@ -91,9 +93,8 @@ def _measure(session: Session, step_s: float) -> list[Lag]:
 
 def _watts(sensor: list[Rows]) -> tuple[Doubles, Doubles, Doubles]:
     """Starts, ends and watts of the sensor's widest domain."""
-    label = min(
-        (each.label for each in sensor), key=lambda name: (name != "node:total", name != "package:total")
-    )
+    widest_first = (f"{name}:total" for name in sorted(DOMAINS, key=lambda name: len(DOMAINS[name].within)))
+    label = next(label for label in widest_first if any(each.label == label for each in sensor))
     own = [
         np.column_stack([each.start, each.stop, *each.values.values()])
         for each in sensor

@@ -1,5 +1,7 @@
 """What a recording's frames mean: enough to decode them, live or from a file."""
 
+from collections.abc import Sequence
+
 from collector.dataset.schema import Record, Scope, Sensor, Stream
 
 
@@ -15,7 +17,7 @@ class StreamLayout(Record):
 class MeterLayout(Record):
     name: str
     sensor: Sensor
-    channels: list[tuple[str, int]]  # domain and index
+    channels: Sequence[tuple[str, int]]  # domain and index
     cumulative: bool  # joules so far, rather than watts
 
 

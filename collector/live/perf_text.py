@@ -11,21 +11,21 @@ from collector.dataset.schema import Sensor
 from collector.domains import DOMAINS
 from collector.errors import InputError, WattrigError
 from collector.events import EventPlan
-from collector.events.model import Facts
+from collector.facts import Facts
 from collector.live.agent import Frame
 from collector.live.decoding import polled_records
 from collector.live.layout import FrameLayout, MeterLayout
 
-_DOMAINS = {DOMAINS[name].perf: name for name in ("package", "dram")}
+_DOMAINS = {str(DOMAINS[name].perf): name for name in ("package", "dram")}
 _JOULES_PER_COUNT = 2**-32
 
 
 def rapl_through_perf(facts: Facts, period_ns: int) -> MeterLayout | None:
-    power = facts["pmus"].get("power", {"events": (), "cpumask": ()})
-    socket_of = dict(zip(facts["cpus"], facts["sockets"], strict=True))
-    sockets = sorted({socket_of[cpu] for cpu in power["cpumask"]})
+    if not (power := facts.pmus.get("power")):
+        return None
+    sockets = sorted({facts.socket_of[cpu] for cpu in power.cpumask})
     channels = [
-        (domain, socket) for name, domain in _DOMAINS.items() if name in power["events"] for socket in sockets
+        (domain, socket) for name, domain in _DOMAINS.items() if name in power.events for socket in sockets
     ]
     sensor = Sensor(primary=True, source="perf stat", period_ns=period_ns)
     return MeterLayout(name="rapl", sensor=sensor, channels=channels, cumulative=True) if channels else None
@@ -40,19 +40,17 @@ class PerfText:
                 "The perf back end counts neither uncore events nor hybrid cores. Use `sudo=True`."
             )
         self._layout, self._rapl = layout, rapl
-        self._socket_of = {f"CPU{cpu}": s for cpu, s in zip(facts["cpus"], facts["sockets"], strict=True)}
+        self._socket_of = {f"CPU{cpu}": s for cpu, s in facts.socket_of.items()}
         domains = {domain for domain, _ in rapl.channels} if rapl else ()
         # By code, since perf rounds the joules of a named event to hundredths.
         self._energies = {
-            domain: f"power/{facts['pmus']['power']['events'][name]}/"
+            domain: f"power/{facts.pmus['power'].events[name]}/"
             for name, domain in _DOMAINS.items()
             if domain in domains
         }
         groups = ["{" + ",".join(event.code for event in group.events) + "}" for group in plan.groups]
-        self.spec = {
-            "events": ",".join([*groups, *self._energies.values()]),
-            "period_ms": max(each.stream.shortest_period_ns for each in layout.streams) // 1_000_000,
-        }
+        period_ms = max(each.stream.shortest_period_ns for each in layout.streams) // 1_000_000
+        self.options = ["-I", str(period_ms), "-e", ",".join([*groups, *self._energies.values()])]
         self._start_ns = self._last_ns = 0
         self._end_ns: int | None = None
         self._totals: dict[tuple[int, int], Doubles] = {}

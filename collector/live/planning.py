@@ -1,26 +1,28 @@
 """From what was asked and what a host allows to the series that its agent opens."""
 
 from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
-from typing import Any, Literal
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Literal
 
+from collector.agent import checkup, libpfm, machine
+from collector.agent.counters import ANY_CPU, Access, CounterGroup, CounterSeries
 from collector.dataset.schema import Column, Scope, Stream
 from collector.errors import InputError, WattrigError
-from collector.events import Encoding, Event, EventGroup, EventPlan, Placement, plan_events, plan_passes
+from collector.events import Event, EventGroup, EventPlan, Placement, plan_events, plan_passes, split_names
 from collector.events.generic import GENERIC, SOFTWARE
-from collector.events.model import Facts
 from collector.events.plan import Probe
 from collector.events.pmus import core_pmus
+from collector.events.table import table_for
+from collector.facts import Encoding, Facts
+from collector.live.agent import Agent
 from collector.live.hosts import Host
 from collector.live.layout import StreamLayout
 from collector.live.settings import Settings
 from collector.units import format_duration
 
 Mode = Literal["cpus", "perf", "command", "pid", "cgroup", "nothing"]
-Access = Mapping[str, bool]  # from `collector.agent.counters.access`
 
-_ANY_CPU = -1
 _SHORTEST_POLLED_PERIOD_NS = 1_000_000
 _SHORTEST_PERF_PERIOD_NS = 10_000_000
 # The kernel lowers its limit on samples when interrupts run long. Below this, it stops even a slow timer.
@@ -35,39 +37,57 @@ class CounterPlan:
     events: EventPlan
     passes: int  # how many runs would count all the events without taking turns
     streams: list[StreamLayout]
-    series: list[dict[str, Any]]  # for `collector.agent.counters`
+    series: list[CounterSeries]
     notes: list[str]
+
+
+def gather_facts(agent: Agent, host: Host, events: Iterable[str]) -> Facts:
+    """Names that the host cannot encode go to our libpfm4, which knows all processors of our architecture."""
+    names = split_names(events)
+    facts = agent.call(machine.facts, host.sysroot, names)
+    unknown = [name for name in names if not isinstance(facts.libpfm4.get(name), Encoding)]
+    if unknown and (pmu := table_for(facts.cpu_id).libpfm4):
+        qualified = {f"{pmu}::{name.removeprefix(f'{pmu}::')}": name for name in unknown}
+        ours = libpfm.encode(list(qualified), any_processor=True)
+        facts.libpfm4.update(
+            {qualified[name]: code for name, code in ours.items() if isinstance(code, Encoding)}
+        )
+    return facts
+
+
+def probe_of(agent: Agent) -> Probe:
+    return lambda encodings: agent.call(checkup.fits, encodings)
 
 
 def choose_mode(host: Host, facts: Facts, access: Access, settings: Settings, *, has_command: bool) -> Mode:
     if settings.counts_nothing:
         return "nothing"
     is_attached = settings.pid or settings.cgroup
-    if host.backend == "perf" or (access.get("perf") and not is_attached):
+    if host.backend == "perf" or (access.through_perf and not is_attached):
         if is_attached or settings.per_socket:
             raise InputError(
                 "The perf back end counts each CPU. Leave out `pid=`, `cgroup=` and `per_socket=True`."
             )
         return "perf"
-    if access["cpus"] and not settings.pid:
+    if access.cpus and not settings.pid:
         return "cgroup" if settings.cgroup else "cpus"
-    if access["processes"] and settings.pid:
+    if access.processes and settings.pid:
         return "pid"
-    if access["processes"] and has_command and not settings.cgroup and not settings.per_socket:
+    if access.processes and has_command and not settings.cgroup and not settings.per_socket:
         return "command"
     raise WattrigError(_why_not(host, facts, access))
 
 
 def _why_not(host: Host, facts: Facts, access: Access) -> str:
-    paranoid = facts["paranoid"]
+    paranoid = facts.paranoid
     if paranoid is None:
         return f"The kernel of {host.label} has no perf events. Record power alone with `events='none'`."
-    if access["processes"]:
+    if access.processes:
         return (
             f"This user may not count whole CPUs on {host.label} (kernel.perf_event_paranoid is {paranoid}). "
             f"Give a command, whose own processes can be counted; or {_FIX.format(0)}."
         )
-    if paranoid > 2 and not facts["privileged"]:
+    if paranoid > 2 and not facts.privileged:
         return (
             f"This user may count nothing on {host.label} (kernel.perf_event_paranoid is {paranoid}). "
             f"To allow it, {_FIX.format(0)}."
@@ -81,10 +101,10 @@ def _why_not(host: Host, facts: Facts, access: Access) -> str:
 def plan_counters(
     facts: Facts, access: Access, mode: Mode, settings: Settings, period_ns: int, probe: Probe | None = None
 ) -> CounterPlan:
-    if absent := sorted(set(settings.cpu_list or ()) - set(facts["cpus"])):
+    if absent := sorted(set(settings.cpu_list or ()) - set(facts.cpus)):
         raise InputError(
-            f"{facts['hostname']} has no CPU {absent[0]} online. "
-            f"Its {len(facts['cpus'])} CPUs are numbered from {facts['cpus'][0]} to {facts['cpus'][-1]}."
+            f"{facts.hostname} has no CPU {absent[0]} online. "
+            f"Its {len(facts.cpus)} CPUs are numbered from {facts.cpus[0]} to {facts.cpus[-1]}."
         )
     if mode == "nothing":
         return CounterPlan(EventPlan(plan_events(facts).machine, ()), 1, [], [], [])
@@ -102,7 +122,7 @@ def plan_counters(
             "Only the command's own processes are counted, since this user may not count whole CPUs. "
             f"For those, {_FIX.format(0)}."
         )
-    if mode in ("command", "pid") and not access["kernel"]:
+    if mode in ("command", "pid") and not access.kernel:
         events = _in_user_mode(events, notes)
 
     builder = _SeriesBuilder(facts, mode, settings)
@@ -126,7 +146,7 @@ def _in_user_mode(plan: EventPlan, notes: list[str]) -> EventPlan:
     def narrowed(group: EventGroup) -> EventGroup:
         kept = [position for position, event in enumerate(group.events) if counts(event)]
         placements = (
-            Placement(each.cpus, tuple(replace(each.encodings[i], exclude_kernel=True) for i in kept))
+            Placement(each.cpus, tuple(each.encodings[i]._replace(exclude_kernel=True) for i in kept))
             for each in group.placements
         )
         events = (replace(group.events[i], code=_user_mode_code(group.events[i].code)) for i in kept)
@@ -147,13 +167,13 @@ def _user_mode_code(code: str) -> str:
 class _SeriesBuilder:
     def __init__(self, facts: Facts, mode: Mode, settings: Settings) -> None:
         self._mode, self._settings = mode, settings
-        self._socket_of: dict[int, int] = dict(zip(facts["cpus"], facts["sockets"], strict=True))
-        self._cpus = set(settings.cpu_list or facts["cpus"])
-        self._subject = {"command": mode == "command", "pid": settings.pid, "cgroup": settings.cgroup}
+        self._socket_of = facts.socket_of
+        self._cpus = set(settings.cpu_list or facts.cpus)
+        self._subject = mode == "command", settings.pid, settings.cgroup
         self._kinds_of_core = len(core_pmus(facts))
-        self._sampling_limit_hz = facts.get("max_sample_rate") or _LOWEST_SAMPLING_LIMIT_HZ
+        self._sampling_limit_hz = facts.max_sample_rate or _LOWEST_SAMPLING_LIMIT_HZ
         self.streams: list[StreamLayout] = []
-        self.series: list[dict[str, Any]] = []
+        self.series: list[CounterSeries] = []
         self.notes: list[str] = []
 
     def add(self, group: EventGroup, asked_ns: int, window_ns: int | None) -> None:
@@ -185,8 +205,7 @@ class _SeriesBuilder:
             )
         )
         self.series += [
-            {"sampled": sampled, "period_ns": period_ns, "groups": groups, **self._subject}
-            for groups in opened.values()
+            CounterSeries(groups, period_ns, sampled, *self._subject) for groups in opened.values()
         ]
 
     def _is_scaled(self, group: EventGroup, scope: Scope) -> bool:
@@ -207,24 +226,17 @@ class _SeriesBuilder:
             return "cgroup"
         return "socket" if self._settings.per_socket else group.scope
 
-    def _groups_by_index(self, group: EventGroup, scope: Scope) -> dict[int, list[dict[str, Any]]]:
+    def _groups_by_index(self, group: EventGroup, scope: Scope) -> dict[int, list[CounterGroup]]:
         opened = defaultdict(list)
         for placement in group.placements:
-            events = [
-                {"name": event.name, "attr": _attr(encoding)}
-                for event, encoding in zip(group.events, placement.encodings, strict=True)
-            ]
+            events = list(zip((event.name for event in group.events), placement.encodings, strict=True))
             for cpu in self._cpus_to_open(group, placement, scope):
                 index = {"cpu": cpu, "socket": self._socket_of.get(cpu, 0)}.get(scope, 0)
-                opened[index].append({"cpu": cpu, "events": events})
+                opened[index].append(CounterGroup(cpu, events))
         return dict(sorted(opened.items()))
 
     def _cpus_to_open(self, group: EventGroup, placement: Placement, scope: Scope) -> list[int]:
         if scope == "process":
-            return [_ANY_CPU]
+            return [ANY_CPU]
         is_uncore = group.scope == "socket"
         return [cpu for cpu in placement.cpus if is_uncore or cpu in self._cpus]
-
-
-def _attr(encoding: Encoding) -> dict[str, int]:
-    return asdict(encoding) | {"exclude_hv": encoding.exclude_kernel}

@@ -11,7 +11,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
+from collector.agent import cpufreq
 from collector.agent.channel import STDERR, STDOUT
+from collector.agent.recording import Conclusion
+from collector.agent.workload import Command
 from collector.dataset import Dataset, Run, make_run_id
 from collector.dataset.schema import Status
 from collector.errors import InputError, WattrigError
@@ -20,7 +23,7 @@ from collector.live.agent import Frame
 from collector.live.hosts import Host
 from collector.live.journal import Heading, JournaledSink, recover, recovery_if_killed
 from collector.live.lag import with_measured_lag
-from collector.live.session import Session, open_session
+from collector.live.session import Session, note_ending, open_session
 from collector.live.settings import HostOptions, Settings
 from collector.live.sink import RunSink, load_writer
 from collector.live.size import DiskBudget
@@ -118,13 +121,13 @@ class HostRecording:
                 return
 
     def _record(self, *, is_first_try: bool = True) -> int:
-        """One connection. Returns how many passes the events need, or 0 if the run was not whole."""
+        """One connection. Returns how many passes the events need, or 0 if no command ran whole."""
         request, settings, host = self._request, self._settings, self._host
         has_command = bool(request.command)
         with open_session(host, settings, has_command=has_command, is_long=request.is_long) as session:
             if request.duration_ns and not self._has_begun:
                 request.budget.reserve(host.label, session.layout, request.duration_ns, request.run_ns)
-            if session.facts["privileged"] and session.agent.call("cpufreq.recover", root=host.sysroot):
+            if session.facts.privileged and session.agent.call(cpufreq.recover, host.sysroot):
                 self._remark("restored the CPU frequency that a killed campaign had set.")
             if session.plan.passes > 1:
                 self._experiment = self._experiment or make_run_id("passes", uuid.uuid4().hex)
@@ -132,7 +135,7 @@ class HostRecording:
                 self._asked_ns = time.monotonic_ns()
             else:
                 self._remark("connected, and recording.")
-            command = {"argv": list(request.command), "cpus": settings.cpu_list, "stdin": request.stdin}
+            command = Command(list(request.command), settings.cpu_list, request.stdin)
             runs = session.runs(
                 command=command if has_command else None,
                 duration_ns=request.duration_ns if is_first_try else self._remaining_ns(),
@@ -141,10 +144,13 @@ class HostRecording:
             )
             self.is_recording = True
             try:
-                statuses = [] if request.stop.is_set() else [self._store(session, *run) for run in runs]
+                for start_ns, frames in () if request.stop.is_set() else runs:
+                    status = self._store(session, start_ns, frames)
+                    if has_command:  # which is one run
+                        return session.plan.passes if status == "ok" else 0
+                return 0
             finally:
                 self.is_recording = False
-            return session.plan.passes if statuses == ["ok"] else 0
 
     def _store(self, session: Session, start_ns: int, frames: Iterator[Frame]) -> Status:
         request, self._has_begun = self._request, True
@@ -161,14 +167,16 @@ class HostRecording:
                     raise
                 request.stored(sink.fail(str(error)))
             else:
-                request.stored(self._conclude(sink, session) if session.ending else sink.commit())
+                request.stored(self._conclude(sink, session.ending))
             return sink.run.status
 
-    def _conclude(self, sink: RunSink, session: Session) -> Run:
-        session.note_ending(sink.run)
-        if status := session.ending.get("status"):
-            return sink.fail(f"{self._shown_command[0]} {describe_status(status)}.")
-        return sink.commit(cut_short_by="Interrupted." if session.ending.get("stopped") else None)
+    def _conclude(self, sink: RunSink, ending: Conclusion | None) -> Run:
+        if not ending:  # another run follows
+            return sink.commit()
+        note_ending(sink.run, ending)
+        if ending.status:
+            return sink.fail(f"{self._shown_command[0]} {describe_status(ending.status)}.")
+        return sink.commit(cut_short_by="Interrupted." if ending.stopped else None)
 
     def _describe(self, session: Session, start_ns: int) -> Run:
         command, workload = self._shown_command, self._request.workload or None

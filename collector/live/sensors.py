@@ -4,38 +4,33 @@ import os
 import re
 import shlex
 from collections.abc import Iterable
+from importlib import import_module
 from pathlib import Path
-from typing import Any, Literal, Self, get_args
+from pkgutil import iter_modules
+from typing import Any, Self
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
+from collector.agent import meters
+from collector.domains import DOMAINS
 from collector.errors import InputError, unknown
 from collector.units import SECOND_NS, parse_duration_ns
 from collector.validation import validate
 
-Kind = Literal["rapl", "powercap", "perf", "msr", "hwmon", "occ", "bmc", "dcmi", "ipmi", "redfish", "command"]
-Domain = Literal["node", "platform", "package", "dram"]
-
-_LOGIN = {"address", "user", "password_env", "timeout"}
 _COMMON_KEYS = {"kind", "name", "period", "lag"}
-_OWN_KEYS = {
-    "hwmon": {"sensor", "domain"},
-    "dcmi": _LOGIN | {"cipher"},
-    "ipmi": _LOGIN | {"cipher", "sensor", "domain"},
-    "bmc": _LOGIN | {"cipher", "sensor", "domain"},
-    "redfish": _LOGIN | {"sensor", "domain", "ca_file", "fingerprint"},
-    "command": {"command", "domain", "timeout", "on_gateway"},
-}
+_DOMAINS = [name for name, domain in DOMAINS.items() if domain.level != "core"]
 _PERIODS_NS = range(1_000_000, 3600 * SECOND_NS + 1)
 _HOST = r"(\[[0-9A-Fa-f:.]+\]|[\w{][\w.{}-]*)(:([1-5]?\d{1,4}|6[0-4]\d{3}))?"
 _LOOPBACK = r"http://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?"
+
+
+def _keys_of(kind: str) -> set[str]:
+    """A kind is a module of `meters` that can open one. Only a wrong name loads them all."""
+    names = [each.name for each in iter_modules(meters.__path__)]
+    if kind in names and hasattr(module := import_module(f"{meters.__name__}.{kind}"), "open_meter"):
+        return _COMMON_KEYS.union(getattr(module, "KEYS", ()))
+    kinds = [name for name in names if hasattr(import_module(f"{meters.__name__}.{name}"), "open_meter")]
+    raise ValueError(str(unknown("kind of sensor", kind, kinds)))
 
 
 def _signed_ns(text: str) -> int:
@@ -46,17 +41,17 @@ def _signed_ns(text: str) -> int:
 
 
 class SensorSpec(BaseModel):
-    """One power source. As text: `rapl`, `ipmi:PS1 Power In+PS2 Power In`, `command:./meter `watts=``."""
+    """One power source. As text: `rapl`, `ipmi:PS1 Power In+PS2 Power In`, `command:./meter --watts`."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
-    kind: Kind
+    kind: str
     name: str | None = Field(None, pattern=r"^[a-z0-9][a-z0-9_-]{0,39}$")
     period: str | None = None
     lag: str | None = None
     timeout: str | None = None
     sensor: tuple[str, ...] = ()  # several are added up
-    domain: Domain | None = None
+    domain: str | None = None
     address: str | None = None  # `{host}` stands for the measured host
     user: str | None = None
     password_env: str | None = None
@@ -75,12 +70,9 @@ class SensorSpec(BaseModel):
             given = {"kind": kind} | (detail if rest else {})
         if not isinstance(given, dict) or not isinstance(given.get("kind"), str):
             return given
-        kind = given["kind"].lower()
-        if kind not in get_args(Kind):
-            raise ValueError(str(unknown("kind of sensor", kind, get_args(Kind))))
+        keys = _keys_of(kind := given["kind"].lower())
         if "password" in given:
             raise ValueError("Keep the password in an environment variable, and name that in password_env.")
-        keys = _COMMON_KEYS | _OWN_KEYS.get(kind, set())
         if stray := [key for key, value in given.items() if key not in keys and value]:
             raise ValueError(str(unknown(f"key for a {kind} sensor", stray[0], keys)))
         return given | {"kind": kind}
@@ -113,6 +105,8 @@ class SensorSpec(BaseModel):
     def _complete(self) -> Self:
         if self.period and parse_duration_ns(self.period) not in _PERIODS_NS:
             raise ValueError("Choose a period from 1ms to 1h.")
+        if self.domain not in (None, *_DOMAINS):
+            raise ValueError(str(unknown("domain", str(self.domain), _DOMAINS)))
         if self.kind == "command" and not self.command:
             raise ValueError("A command sensor needs its command, as in command:./meter.")
         if self.address is None:
@@ -139,30 +133,26 @@ class SensorSpec(BaseModel):
     def lag_ns(self) -> int:
         return _signed_ns(self.lag) if self.lag else 0
 
-    def for_agent(self, host: str) -> dict[str, Any]:
-        """What `collector.agent.meters.open_meter` takes. It holds the password, so it is never stored."""
-        host = host.rpartition("@")[2]
-        spec = {
-            "kind": self.kind,
-            "name": self.name,
-            "period_s": self.period and parse_duration_ns(self.period) / SECOND_NS,
-            "timeout_s": self.timeout and parse_duration_ns(self.timeout) / SECOND_NS,
-            "sensor": list(self.sensor),
-            "domain": self.domain,
-            "address": self.address and self.address.replace("{host}", host),
-            "user": self.user,
-            "password": self._password(),
-            "cipher": self.cipher,
-            "ca_text": self.ca_file and self.ca_file.expanduser().read_text("utf-8-sig", errors="replace"),
-            "fingerprint": self.fingerprint,
-            "command": [word.replace("{host}", host) for word in self.command],
-        }
-        return {key: value for key, value in spec.items() if value}
-
-    def _password(self) -> str | None:
+    def for_agent(self, host: str) -> meters.MeterSpec:
         if self.password_env and self.password_env not in os.environ:
             raise InputError(f"The variable {self.password_env} is not set. Export the BMC's password in it.")
-        return self.password_env and os.environ[self.password_env]
+        host = host.rpartition("@")[2]
+        ca_text = self.ca_file and self.ca_file.expanduser().read_text("utf-8-sig", errors="replace")
+        spec = meters.MeterSpec(
+            self.kind,
+            self.name,
+            period_s=parse_duration_ns(self.period) / SECOND_NS if self.period else None,
+            sensor=self.sensor,
+            domain=self.domain,
+            address=(self.address or "").replace("{host}", host),
+            user=self.user or "",
+            password=os.environ[self.password_env] if self.password_env else "",
+            cipher=self.cipher,
+            ca_text=ca_text or None,
+            fingerprint=self.fingerprint or "",
+            command=tuple(word.replace("{host}", host) for word in self.command),
+        )
+        return spec._replace(timeout_s=parse_duration_ns(self.timeout) / SECOND_NS) if self.timeout else spec
 
 
 def parse_sensors(texts: Iterable[str]) -> list[SensorSpec]:

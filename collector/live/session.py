@@ -2,21 +2,25 @@
 
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime, timedelta
-from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from itertools import groupby, islice
+from typing import TYPE_CHECKING
 
-from collector.agent.channel import BEGIN, MESSAGE, READINGS, USUAL_BATCH_NS
+from collector.agent import counters, perf_stat, recording
+from collector.agent.channel import BEGIN, READINGS, USUAL_BATCH_NS
+from collector.agent.meters.meter import MeterDescription
+from collector.agent.recording import Conclusion
+from collector.agent.workload import Command
 from collector.dataset.schema import Feature, Run, Sensor
+from collector.domains import containers
 from collector.errors import InputError
-from collector.live.agent import Agent, Frame
+from collector.live.agent import Agent, Frame, Pending
 from collector.live.connection import connect
-from collector.live.facts import gather_facts, probe_of
 from collector.live.hosts import Host
 from collector.live.layout import FrameLayout, MeterLayout
-from collector.live.planning import choose_mode, plan_counters
+from collector.live.planning import choose_mode, gather_facts, plan_counters, probe_of
 from collector.live.sensors import SensorSpec
 from collector.live.settings import Settings
 
@@ -34,9 +38,9 @@ class Session:
         self.host, self.settings = host, settings
         self.agent = cleanup.enter_context(connect(host))
         self.facts = gather_facts(self.agent, host, settings.events)
-        access = self.agent.call("counters.access")
-        if host.backend == "auto" and not access["cpus"]:
-            access["perf"] = self.agent.call("perf_stat.has_the_rights")
+        access = self.agent.call(counters.access)
+        if host.backend == "auto" and not access.cpus:
+            access = access._replace(through_perf=self.agent.call(perf_stat.has_the_rights))
         self.mode = choose_mode(host, self.facts, access, settings, has_command=has_command)
 
         self._notes: list[str] = []
@@ -49,7 +53,7 @@ class Session:
         self._perf_text = self._through_perf() if self.mode == "perf" else None
         if not self.layout.streams and not self.layout.meters:
             raise InputError(f"With no events and no power sensor, {host.label} has nothing to record.")
-        self.ending: dict[str, Any] = {}
+        self.ending: Conclusion | None = None
 
     def _default_period_ns(self, *, is_long: bool) -> int:
         """Over days, counts finer than the primary sensor's readings would only fill the disk."""
@@ -68,10 +72,7 @@ class Session:
     def _open_meters(self, cleanup: ExitStack) -> None:
         """The target's meters are numbered first, and then the gateway's."""
         host, named = self.host, self.host.sensors
-        if named is None:
-            self._add_meters(self.agent, None, cleanup)
-        else:
-            self._add_meters(self.agent, [spec for spec in named if not spec.out_of_band], cleanup)
+        self._add_meters(self.agent, named and [spec for spec in named if not spec.out_of_band], cleanup)
         self._on_target = len(self._meters)
         if afar := [spec for spec in named or () if spec.out_of_band]:
             self._gateway = cleanup.enter_context(connect(Host(name=host.gateway)))
@@ -80,36 +81,35 @@ class Session:
             self._meters[self._on_target if named and named[0].out_of_band else 0].sensor.primary = True
 
     def _add_meters(self, agent: Agent, specs: Sequence[SensorSpec] | None, cleanup: ExitStack) -> None:
-        opened = cleanup.enter_context(
-            agent.holding(
-                "recording.opened",
-                specs=specs and [spec.for_agent(self.host.label) for spec in specs],
-                root=self.host.sysroot,
-                optional=specs is None and self.mode in ("command", "pid", "perf"),
-            )
+        asked = None if specs is None else [spec.for_agent(self.host.label) for spec in specs]
+        is_optional = specs is None and self.mode in ("command", "pid", "perf")
+        meters, notes = cleanup.enter_context(
+            agent.holding(recording.opened, asked, self.host.sysroot, is_optional)
         )
-        self._notes += opened["notes"]
-        for position, meter in enumerate(opened["meters"]):
+        self._notes += notes
+        for position, meter in enumerate(meters):
             spec = specs[position] if specs else None
-            is_taken = any(other.name == meter["name"] for other in self._meters)
-            name = f"{meter['name']}-out-of-band" if is_taken else meter["name"]
+            is_taken = any(other.name == meter.name for other in self._meters)
+            name = f"{meter.name}-out-of-band" if is_taken else meter.name
             sensor = Sensor(
-                **meter["sensor"],
+                source=meter.source,
                 period_ns=self._meter_period_ns(meter, spec),
+                default_period_ns=meter.period_ns,
+                resolution_ns=meter.resolution_ns,
                 lag_ns=spec.lag_ns if spec else 0,
+                within=containers({domain for domain, _ in meter.channels}),
             )
-            channels, cumulative = meter["channels"], meter["cumulative"]
             self._meters.append(
-                MeterLayout(name=name, sensor=sensor, channels=channels, cumulative=cumulative)
+                MeterLayout(name=name, sensor=sensor, channels=meter.channels, cumulative=meter.cumulative)
             )
 
-    def _meter_period_ns(self, meter: Mapping[str, Any], spec: SensorSpec | None) -> int:
+    def _meter_period_ns(self, meter: MeterDescription, spec: SensorSpec | None) -> int:
         """Energy counters follow the rate asked for, as far as they can. Other meters keep their own."""
-        period_ns: int = meter["period_ns"]
-        follows_rate = meter["cumulative"] and not meter["slow"] and not (spec and spec.period)
+        period_ns = meter.period_ns
+        follows_rate = meter.cumulative and not meter.slow and not (spec and spec.period)
         if follows_rate and self.settings.period_ns:
-            period_ns = max(self.settings.period_ns, meter["sensor"]["resolution_ns"])
-        return min(period_ns, meter["longest_period_ns"] or period_ns)
+            period_ns = max(self.settings.period_ns, meter.resolution_ns)
+        return min(period_ns, meter.longest_period_ns or period_ns)
 
     @property
     def notes(self) -> list[str]:
@@ -122,44 +122,37 @@ class Session:
         run.started = datetime.now(UTC) - timedelta(microseconds=age_ns / 1000)
         run.source = run.source or "record"
         run.host, run.machine = self.host.label, self.host.machine or events.machine
-        run.sockets = {
-            cpu: socket for cpu, socket in zip(facts["cpus"], facts["sockets"], strict=True) if socket
-        }
+        run.sockets = {cpu: socket for cpu, socket in facts.socket_of.items() if socket}
         run.activity = events.activity
         run.feature_sets |= {
             name: [Feature(**feature) for feature in features]
             for name, features in events.feature_sets.items()
         }
-        run.versions |= {"kernel": facts["kernel"], "agent_python": facts["python"]}
-        run.details |= {"cpu_model": facts["cpu_model"], "counted": self.mode}
+        run.versions |= {"kernel": facts.kernel, "agent_python": facts.python}
+        run.details |= {"cpu_model": facts.cpu_model, "counted": self.mode}
         run.notes += self.notes
         return run
-
-    def note_ending(self, run: Run) -> None:
-        before, after = run.details["max_sample_rate"] = self.ending["max_sample_rate"]
-        run.details["agent_cpu_percent"] = self.ending["cpu_percent"]
-        if after < before:
-            run.notes.append(f"The kernel lowered perf_event_max_sample_rate from {before} to {after}.")
 
     def runs(
         self,
         *,
-        command: Mapping[str, object] | None = None,
+        command: Command | None = None,
         duration_ns: int | None = None,
         run_ns: int | None = None,
         batch_ns: int = USUAL_BATCH_NS,
         stop: threading.Event | None = None,
     ) -> Iterator[tuple[int, Iterator[Frame]]]:
         """Record. A run is its start, on the target's clock, and its frames. The last sets `ending`."""
-        self.ending = {}
-        periods_ns = [meter.sensor.period_ns for meter in self._meters]
+        self.ending = None
+        periods_ns = [meter.sensor.period_ns or _USUAL_PERIOD_NS for meter in self._meters]
+        afar = None
         if self._gateway:
-            self._gateway.start("recording.record", meter_periods_ns=periods_ns[self._on_target :])
-        self.agent.start(
-            "recording.record",
+            afar = self._gateway.start(recording.record, meter_periods_ns=periods_ns[self._on_target :])
+        target = self.agent.start(
+            recording.record,
             series=[] if self._perf_text else self.plan.series,
             meter_periods_ns=periods_ns[: self._on_target],
-            perf_stat=self._perf_text and self._perf_text.spec,
+            perf_options=self._perf_text.options if self._perf_text else (),
             command=command,
             pid=self.settings.pid,
             duration_ns=duration_ns,
@@ -167,38 +160,44 @@ class Session:
             batch_ns=batch_ns,
             lag_ns=max((meter.sensor.lag_ns for meter in self._meters), default=0),
         )
-        merged = self._merged(stop or threading.Event())
+        merged = self._merged(target, afar, stop or threading.Event())
         frames = _with_starts(self._perf_text.translate(merged) if self._perf_text else merged)
         for start_ns, own in groupby(frames, lambda pair: pair[0]):
             yield start_ns, (frame for _, frame in own)
 
-    def _merged(self, stop: threading.Event) -> Iterator[Frame]:
+    def _merged(
+        self, target: Pending[Conclusion], afar: Pending[Conclusion] | None, stop: threading.Event
+    ) -> Iterator[Frame]:
         has_asked = False
-        while True:
+        while not target.answer:
             if stop.is_set() and not has_asked:
                 self.agent.stop()
                 has_asked = True
-            frame = self.agent.receive(_STOP_NOTICED_S)
-            if frame and frame.kind == MESSAGE:
-                break
-            if frame:
-                yield frame
-            yield from self._from_gateway(0)
-        self.ending = self.agent.result_in(frame)
+            yield from islice(target.frames(_STOP_NOTICED_S), 1)
+            yield from self._from_gateway(afar, 0)
+        self.ending = target.result()
         if self._gateway:
             self._gateway.stop()
-            yield from self._from_gateway(None)
+            yield from self._from_gateway(afar, None)
 
-    def _from_gateway(self, timeout_s: float | None) -> Iterator[Frame]:
-        while self._gateway and (frame := self._gateway.receive(timeout_s)):
-            if frame.kind == MESSAGE:
-                self._gateway.result_in(frame)
-                return
+    def _from_gateway(self, afar: Pending[Conclusion] | None, timeout_s: float | None) -> Iterator[Frame]:
+        if not (afar and self._gateway):
+            return
+        for frame in afar.frames(timeout_s):
             if frame.kind == READINGS:
                 time_ns = int.from_bytes(frame.payload[:8], "little")
                 time_ns += self.agent.clock_offset_ns - self._gateway.clock_offset_ns
                 payload = time_ns.to_bytes(8, "little", signed=True) + frame.payload[8:]
                 yield Frame(READINGS, self._on_target + frame.tag, payload)
+        if afar.answer:
+            afar.result()  # raises its failure
+
+
+def note_ending(run: Run, ending: Conclusion) -> None:
+    before, after = ending.max_sample_rate
+    run.details |= {"max_sample_rate": [before, after], "agent_cpu_percent": ending.cpu_percent}
+    if after < before:
+        run.notes.append(f"The kernel lowered perf_event_max_sample_rate from {before} to {after}.")
 
 
 def _with_starts(frames: Iterator[Frame]) -> Iterator[tuple[int, Frame]]:

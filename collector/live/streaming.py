@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 
+from collector.agent.workload import Command
 from collector.dataset.rows import Rows
 from collector.live.decoding import Decoder
 from collector.live.journal import read_journal
@@ -23,7 +24,7 @@ def stream_blocks(
     stop: threading.Event | None = None,
 ) -> Iterator[list[Rows]]:
     """The rows that have come in each `every_s`, until the command or duration ends, or you stop asking."""
-    spec = {"argv": list(command), "cpus": session.settings.cpu_list} if command else None
+    spec = Command(list(command), session.settings.cpu_list) if command else None
     runs = session.runs(command=spec, duration_ns=duration_ns, batch_ns=round(every_s * SECOND_NS), stop=stop)
     start_ns, frames = next(runs)
     decoder = Decoder(session.layout, start_ns)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
+from collector.agent import cpufreq, workspace
 from collector.dataset import make_run_id
 from collector.errors import InputError, WattrigError
 from collector.files import cache_directory, write_text
@@ -41,12 +42,12 @@ def survey_host(host: Host, settings: Settings, needs: Needs) -> Survey:
     with open_session(host, settings, has_command=True) as session:
         facts, allowed = session.facts, settings.cpu_list
         siblings: dict[int, list[int]] = {}
-        for cpu, core in zip(facts["cpus"], facts["cores"], strict=True):
+        for cpu, core in zip(facts.cpus, facts.cores, strict=True):
             if allowed is None or cpu in allowed:
                 siblings.setdefault(core, []).append(cpu)
         ranked = sorted((rank, cpu) for cpus in siblings.values() for rank, cpu in enumerate(cpus))
         survey = Survey(
-            digests=session.agent.call("workspace.digests", names=needs.binaries),
+            digests=session.agent.call(workspace.digests, needs.binaries),
             passes=session.plan.passes,
             cpus=[cpu for _, cpu in ranked],
             frequencies={mhz: _step(session, mhz, needs.tolerance_mhz) for mhz in needs.frequencies_mhz},
@@ -59,10 +60,10 @@ def survey_host(host: Host, settings: Settings, needs: Needs) -> Survey:
 
 
 def _step(session: Session, mhz: int, tolerance_mhz: float) -> int:
-    offer = session.facts["cpufreq"]
-    near: list[int] = [step for step in (offer["mhz"] if offer else ()) if abs(step - mhz) <= tolerance_mhz]
+    offer = session.facts.cpufreq
+    near = [step for step in (offer.mhz if offer else ()) if abs(step - mhz) <= tolerance_mhz]
     step = min(near, key=lambda step: abs(step - mhz), default=mhz)
-    if reason := session.agent.call("cpufreq.refusal", offer=offer, mhz=step):
+    if reason := cpufreq.refusal(offer, step):
         raise InputError(reason)
     return step
 
@@ -85,7 +86,7 @@ def alone(session: Session, progress: Callable[[str], None]) -> Iterator[None]:
     with contextlib.ExitStack() as lock:
         while True:
             try:
-                lock.enter_context(session.agent.holding("workspace.exclusive"))
+                lock.enter_context(session.agent.holding(workspace.exclusive))
                 break
             except LinkError:
                 raise

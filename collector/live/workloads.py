@@ -4,17 +4,18 @@ import base64
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
-from typing import Any
 
-from collector.agent.channel import MESSAGE, STDERR, STDOUT
+from collector.agent import cpufreq, recording, workspace
+from collector.agent.channel import STDERR, STDOUT
+from collector.agent.workload import Command
 from collector.dataset import Dataset, Run, Span
 from collector.errors import WattrigError
 from collector.execution.verdict import describe_status, judge, quote
 from collector.execution.workload import Workload
 from collector.live.agent import Agent, Frame
-from collector.live.session import Session
+from collector.live.session import Session, note_ending
 from collector.live.sink import LONGEST_LINE, RunSink, load_writer
 from collector.live.transport import LinkError
 from collector.units import SECOND_NS
@@ -87,22 +88,16 @@ def record_workload(
     load_writer()
     with ExitStack() as cleanup:
         files = {name: base64.b64encode(content).decode() for name, content in workload.files.items()}
-        folder = cleanup.enter_context(agent.holding("workspace.fresh_folder", files=files))
-        common = {"env": dict(workload.env), "timeout_s": timeout_s, "stall_s": stall_s}
-        command = common | {
-            "argv": list(workload.argv),
-            "cwd": _within(folder, workload.cwd),
-            "stdin": workload.stdin,
-            "cpus": list(pin or session.settings.cpu_list or ()),
-            "terminal": has_region(workload),
-        }
+        folder = cleanup.enter_context(agent.holding(workspace.fresh_folder, files))
+        common = Command(workload.argv, cwd=folder, env=workload.env, timeout_s=timeout_s, stall_s=stall_s)
+        cpus, cwd = list(pin or session.settings.cpu_list or ()), _within(folder, workload.cwd)
+        command = common._replace(cpus=cpus, stdin=workload.stdin, cwd=cwd, terminal=has_region(workload))
         run.command = list(workload.argv)
         for argv in workload.setup:
-            if failure := _run_unrecorded(agent, common | {"argv": list(argv), "cwd": folder}):
+            if failure := _run_unrecorded(agent, common._replace(argv=argv)):
                 return _fail(dataset, session, run, f"Setting up {workload.name}, {argv[0]}", *failure)
         if frequency_mhz:
-            pinning = agent.holding("cpufreq.pinned", mhz=frequency_mhz, root=session.host.sysroot)
-            cleanup.enter_context(pinning)
+            cleanup.enter_context(agent.holding(cpufreq.pinned, frequency_mhz, session.host.sysroot))
         for _ in range(warmups):
             if failure := _run_unrecorded(agent, command):
                 return _fail(dataset, session, run, f"Warming up, {workload.name}", *failure)
@@ -113,17 +108,13 @@ def _within(folder: str, path: str | None) -> str:
     return path if path and path.startswith("~/") else os.path.join(folder, path or "")
 
 
-def _trouble(ending: Mapping[str, Any]) -> str | None:
-    return ending.get("overrun") or (describe_status(ending["status"]) if ending.get("status") else None)
-
-
-def _run_unrecorded(agent: Agent, command: Mapping[str, object]) -> tuple[str, str] | None:
+def _run_unrecorded(agent: Agent, command: Command) -> tuple[str, str] | None:
     """What went wrong, if anything, and the end of the output."""
-    output = b""
-    agent.start("recording.record", command=command)
-    while not (frame := agent.receive(None)) or frame.kind != MESSAGE:
-        output = (output + frame.payload)[-_OUTPUT_KEPT:] if frame else output
-    trouble = _trouble(agent.result_in(frame))
+    output, running = b"", agent.start(recording.record, command=command)
+    for frame in running.frames():
+        output = (output + frame.payload)[-_OUTPUT_KEPT:]
+    ending = running.result()
+    trouble = ending.overrun or (ending.status and describe_status(ending.status))
     return (trouble, output.decode(errors="replace")) if trouble else None
 
 
@@ -150,15 +141,16 @@ def _record(
             return sink.commit(cut_short_by=str(error))
         except WattrigError as error:
             return sink.fail(str(error))
-        return _conclude(session, workload, sink, marks)
+        assert session.ending
+        return _conclude(session.ending, workload, sink, marks)
 
 
-def _conclude(session: Session, workload: Workload, sink: RunSink, marks: RegionMarks) -> Run:
-    session.note_ending(sink.run)
-    verdict = judge(workload, sink.log.lines(), session.ending.get("status"))
+def _conclude(ending: recording.Conclusion, workload: Workload, sink: RunSink, marks: RegionMarks) -> Run:
+    note_ending(sink.run, ending)
+    verdict = judge(workload, sink.log.lines(), ending.status)
     sink.run.verified = verdict.verified
-    if overrun := session.ending.get("overrun"):
-        return sink.fail(verdict.cause or f"{workload.name} {overrun}.")
+    if ending.overrun:
+        return sink.fail(verdict.cause or f"{workload.name} {ending.overrun}.")
     if verdict.cause:
         return sink.fail(verdict.cause)
     if verdict.figures:

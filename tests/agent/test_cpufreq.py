@@ -97,7 +97,7 @@ def test_a_frequency_not_offered_is_refused_before_any_change(tmp_path, files, m
 def test_broadwells_turbo_range_is_not_offered(tmp_path):
     cpufreq_policies(tmp_path, {name: value for name, value in PSTATE.items() if name != "base_frequency"})
     write(tmp_path, {"proc/cpuinfo": "model name\t: Intel(R) Xeon(R) CPU E5-2698 v4 @ 2.20GHz"})
-    assert cpufreq.offered(str(tmp_path))["mhz"] == list(range(1200, 2201, 100))
+    assert cpufreq.offered(str(tmp_path)).mhz == list(range(1200, 2201, 100))
 
 
 def test_a_setting_that_does_not_hold_is_an_error_and_is_undone(intel, monkeypatch):
@@ -146,7 +146,7 @@ def test_settings_return_after_a_kill(intel, guardian_too):
             os.kill(guardian.pid, signal.SIGKILL)
         owner.kill()
     deadline = time.monotonic() + 30
-    while cpufreq.offered(str(intel))["left_pinned"] and time.monotonic() < deadline:
+    while cpufreq.offered(str(intel)).left_pinned and time.monotonic() < deadline:
         if not (guardian_too and cpufreq.recover(str(intel))):
             time.sleep(0.01)
     assert snapshot(intel) == before

@@ -1,8 +1,8 @@
-import json
 import os
 
 import pytest
 
+from collector.agent.channel import pack, unpack
 from collector.agent.machine import facts, identify
 from collector.events import plan_events
 from tests.rigs.sysfs import CPUS, processor, write
@@ -29,11 +29,11 @@ def test_a_power8_tree_with_cpus_offline_gives_a_plan(tmp_path):
     processor(tmp_path, "cpu : POWER8 (raw)", [0] * 8 + [8] * 8)
     write(tmp_path / CPUS, {"online": "0-1,8-9", "cpu9/topology/thread_siblings_list": "8-9"})
     write(tmp_path / "sys/bus/event_source/devices/cpu", {"type": 4, "format/event": "config:0-49"})
-    found = json.loads(json.dumps(facts(str(tmp_path))))
-    assert (found["cpus"], found["sockets"], found["cores"]) == ([0, 1, 8, 9], [0, 0, 8, 8], [0, 1, 8, 8])
+    found = unpack(pack({"result": facts(str(tmp_path))}))["result"]
+    assert (found.cpus, found.sockets, found.cores) == ([0, 1, 8, 9], [0, 0, 8, 8], [0, 1, 8, 8])
     plan = plan_events(found, ["cpu/event=0x100f4/"])
     assert (plan.machine, plan.groups[0].placements[0].cpus) == ("power8", (0, 1, 8, 9))
 
 
 def test_this_machine():
-    assert os.sched_getaffinity(0) <= set(facts()["cpus"])
+    assert os.sched_getaffinity(0) <= set(facts().cpus)

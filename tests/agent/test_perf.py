@@ -4,24 +4,21 @@ import errno
 import mmap
 import os
 import struct
-import sys
 
 import pytest
 
+from collector.agent import perf
+from collector.facts import Encoding
 from tests.live.helpers import needs_counting
-
-if sys.platform == "linux":
-    from collector.agent import perf
 
 pytestmark = needs_counting
 
-PAGE_FAULTS = {"type": 1, "config": 2, "exclude_kernel": 1}
+PAGE_FAULTS = Encoding(1, 2, exclude_kernel=True)
 
 
 def test_records_come_out_whole_and_in_order_across_the_rings_end():
     """Records of 24 bytes do not divide a page, so some are split."""
-    attr = PAGE_FAULTS | {"sample_period": 1, "sample_type": perf.SAMPLE_TIME_AND_READ}
-    fd = perf.open_event(attr, 0, -1)
+    fd = perf.open_event(PAGE_FAULTS, 0, -1, sample_period=1, sample_type=perf.SAMPLE_TIME_AND_READ)
     ring, pieces = perf.Ring(fd, 4 * mmap.PAGESIZE), []
     while sum(map(len, pieces)) < 5 * ring.size:
         with mmap.mmap(-1, 1) as page:
@@ -37,5 +34,5 @@ def test_records_come_out_whole_and_in_order_across_the_rings_end():
 
 def test_an_unknown_event_raises_the_kernels_error():
     with pytest.raises(OSError) as refusal:
-        perf.open_event(PAGE_FAULTS | {"config": 9999}, 0, -1)
+        perf.open_event(PAGE_FAULTS._replace(config=9999), 0, -1)
     assert refusal.value.errno == errno.ENOENT

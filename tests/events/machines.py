@@ -1,18 +1,18 @@
 """Facts of machines as sysfs shows them."""
 
 from collector.events import type_facts
+from collector.facts import Pmu
 
 X86_FORMAT = {"event": "config:0-7", "umask": "config:8-15", "edge": "config:18", "cmask": "config:24-31"}
 
 
 def pmu(type_, cpus=(), cpumask=(), format_=X86_FORMAT, **events):
-    described = {"type": type_, "cpus": list(cpus), "cpumask": list(cpumask), "turn_ms": 4}
-    return described | {"format": format_, "events": events}
+    return Pmu(type_, list(cpus), list(cpumask), format_, events, turn_ms=4)
 
 
 def machine(cpu_id, pmus, **changes):
     common = {"cpu_id": cpu_id, "cpu_model": "Some CPU", "cpus": [0, 1, 2, 3], "sockets": [0, 1, 0, 1]}
-    return type_facts("generic") | common | {"pmus": pmus | {"software": pmu(1)}} | changes
+    return type_facts("generic")._replace(pmus=pmus | {"software": pmu(1)}, **common | changes)
 
 
 def broadwell(**changes):

@@ -51,7 +51,7 @@ def test_a_list_split_at_every_comma_is_mended_and_a_label_names_the_column():
 
 def test_the_measured_machines_libpfm4_is_believed():
     arm = machine("Arm-0x41-0xd0c", {"armv8_pmuv3_0": pmu(8, cpus=range(4))})
-    arm["libpfm4"] = {"LD_SPEC": {"type": 4, "config": 0x70}}
+    arm.libpfm4["LD_SPEC"] = Encoding(4, 0x70)
     assert only_event(arm, "LD_SPEC").encodings == {"armv8_pmuv3_0": Encoding(8, 0x70)}
 
 

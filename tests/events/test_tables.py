@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from collector.agent import libpfm
+from collector.agent import libpfm, machine
 from collector.events.table import load_table
+from collector.facts import Encoding
 from collector.live import Host, connect
 from tests.rigs.foreign import foreign_python
 
@@ -82,8 +83,8 @@ def libpfm4_names(table):
 @pytest.mark.parametrize(("name", "least"), KNOWN_TO_LIBPFM4.items())
 def test_codes_agree_with_libpfm4(name, least):
     ours = libpfm4_names(load_table(name))
-    answers = libpfm.encode(list(ours), any_processor=True) or {}
-    theirs = {event: answer["config"] for event, answer in answers.items() if "config" in answer}
+    answers = libpfm.encode(list(ours), any_processor=True)
+    theirs = {event: answer.config for event, answer in answers.items() if isinstance(answer, Encoding)}
     if not theirs:
         pytest.skip("needs libpfm4 with this processor's table")
     assert theirs == {event: ours[event] for event in theirs}
@@ -95,5 +96,5 @@ def test_codes_agree_with_libpfm4(name, least):
 def test_power8_codes_agree_with_its_own_libpfm4():
     ours = libpfm4_names(load_table("power8"))
     with connect(Host(python=foreign_python("ppc64el"))) as agent:
-        answers = agent.call("machine.facts", event_names=list(ours))["libpfm4"]
-    assert {event: answer.get("config") for event, answer in answers.items()} == ours
+        answers = agent.call(machine.facts, event_names=list(ours)).libpfm4
+    assert {event: answer.config for event, answer in answers.items()} == ours

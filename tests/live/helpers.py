@@ -8,14 +8,12 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
+from collector.agent.counters import Access, access
 from collector.live import Host
 
-if sys.platform == "linux":
-    from collector.agent.counters import access
-
-ACCESS = access() if sys.platform == "linux" else {}
-needs_cpus = pytest.mark.skipif(not ACCESS.get("cpus"), reason="this user may not count whole CPUs")
-needs_counting = pytest.mark.skipif(not ACCESS.get("processes"), reason="this user may count nothing")
+ACCESS = access() if sys.platform == "linux" else Access(False, False, False)
+needs_cpus = pytest.mark.skipif(not ACCESS.cpus, reason="this user may not count whole CPUs")
+needs_counting = pytest.mark.skipif(not ACCESS.processes, reason="this user may count nothing")
 
 HERE = Host(sensors=())
 NOBODY = 65534
@@ -34,12 +32,12 @@ def touching(pages):
 def unprivileged(**keys):
     """A host whose agent runs as a user with no right to count whole CPUs."""
     if os.geteuid() != 0:
-        if ACCESS.get("cpus") or not ACCESS.get("processes"):
+        if ACCESS.cpus or not ACCESS.processes:
             pytest.skip("this user's rights are not those of perf_event_paranoid 1 or 2")
         return Host(**keys)
     if Path("/proc/sys/kernel/perf_event_paranoid").read_text().strip() not in ("1", "2"):
         pytest.skip("perf_event_paranoid is not 1 or 2")
-    if not (shutil.which("setpriv") and os.path.exists("/usr/bin/python3") and ACCESS.get("cpus")):
+    if not (shutil.which("setpriv") and os.path.exists("/usr/bin/python3") and ACCESS.cpus):
         pytest.skip("needs setpriv, /usr/bin/python3 and perf events")
     return Host(python=f"setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups /usr/bin/python3", **keys)
 

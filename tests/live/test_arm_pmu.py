@@ -3,6 +3,8 @@
 import pyarrow.parquet as pq
 import pytest
 
+from collector.agent import checkup, cpufreq
+from collector.facts import Encoding
 from collector.live import Host, Settings, connect, record
 from collector.live.doctor import diagnose
 from tests.rigs.arm_guest import arm_guest
@@ -64,10 +66,10 @@ def test_doctor_reports_a_raw_event_that_always_reads_zero(host):
 
 
 def test_the_kernel_agrees_with_the_table_and_cycles_give_the_frequency(host):
-    cycles, instructions = {"type": 0, "config": 0}, {"type": 0, "config": 1}
+    cycles, instructions = Encoding(0, 0), Encoding(0, 1)
     with connect(host) as agent:
-        assert [agent.call("checkup.fits", attrs=[cycles, *[instructions] * n]) for n in (6, 7)] == [
+        assert [agent.call(checkup.fits, [cycles, *[instructions] * n]) for n in (6, 7)] == [
             True,
             False,
         ]
-        assert agent.call("cpufreq.busy_mhz") == pytest.approx(1000, rel=0.02)
+        assert agent.call(cpufreq.busy_mhz) == pytest.approx(1000, rel=0.02)

@@ -1,5 +1,6 @@
 import pytest
 
+from collector.doctor import doctor
 from collector.live import Host
 from collector.live.doctor import diagnose
 from tests.live.helpers import needs_counting, needs_cpus, rapl_tree, unprivileged
@@ -107,3 +108,10 @@ def test_a_folder_that_holds_no_simulator(wattrig, tmp_path):
 )
 def test_bad_input(wattrig, arguments, message):
     assert message in wattrig("doctor", *arguments, status=2).err
+
+
+def test_the_function_gives_each_targets_findings(tmp_path):
+    diagnosis = doctor(hosts="local", sensors="command:echo 12", sniper=str(tmp_path))
+    assert list(diagnosis.findings) == ["local", str(tmp_path)]
+    assert any("node 12.0 W" in each.found for each in diagnosis.findings["local"])
+    assert not diagnosis.ok  # that folder holds no simulator

@@ -3,14 +3,15 @@ import pytest
 from collector.agent import libpfm
 from collector.errors import InputError
 from collector.events import plan_events
+from collector.facts import Encoding
 from collector.live import Host, connect
-from collector.live.facts import gather_facts
+from collector.live.planning import gather_facts
 from tests.rigs.sysfs import processor, write
 
 
 def test_our_libpfm4_encodes_for_a_processor_that_the_hosts_does_not_know(tmp_path):
     known = "bdw_ep::L2_RQSTS:MISS"
-    if "config" not in (libpfm.encode([known], any_processor=True) or {}).get(known, {}):
+    if not isinstance(libpfm.encode([known], any_processor=True).get(known), Encoding):
         pytest.skip("needs libpfm4 with its x86 tables")
     processor(tmp_path, "vendor_id : GenuineIntel\ncpu family : 6\nmodel : 79", [0])
     write(tmp_path / "sys/bus/event_source/devices/cpu", {"type": 4})

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from collector import agent as agent_package
+from collector.agent import checkup, cpufreq
 from collector.live import Host, Settings, connect, record
 from collector.live.sensors import parse_sensors
 from tests.live.helpers import stored
@@ -27,6 +28,7 @@ def python(request):
 
 def test_every_module_of_the_agent_imports(python):
     names = [module.name for module in pkgutil.walk_packages(agent_package.__path__, "collector.agent.")]
+    names += ["collector.domains", "collector.facts"]
     # The package above the agent is not sent to targets, so an empty one takes its place.
     code = "import sys, types; top = sys.modules['collector'] = types.ModuleType('collector')\n"
     code += "top.__path__ = [sys.argv[1]]; list(map(__import__, sys.argv[2:]))"
@@ -62,13 +64,13 @@ def test_bmcs_and_frequency(python, tmp_path):
         connect(Host(python=python)) as agent,
     ):
         service.add_chassis("1", Power={"PowerControl": [{"PowerConsumedWatts": 531}]})
-        assert agent.call("checkup.meter", spec=sensors.spec("bmc"), root="/")["watts"] == [332]
-        assert agent.call("checkup.meter", spec=service.spec(), root="/")["watts"] == [531]
+        assert agent.call(checkup.meter, spec=sensors.spec("bmc"), root="/").watts == [332]
+        assert agent.call(checkup.meter, spec=service.spec(), root="/").watts == [531]
         assert (
             service.fingerprint
-            in agent.call("checkup.meter", spec=service.spec(fingerprint=None), root="/")["fix"]
+            in agent.call(checkup.meter, spec=service.spec(fingerprint=None), root="/").fix
         )
         before = snapshot(tmp_path / "sys")
-        with agent.holding("cpufreq.pinned", mhz=2000, root=str(tmp_path)):
+        with agent.holding(cpufreq.pinned, mhz=2000, root=str(tmp_path)):
             assert (tmp_path / CPUS / "cpufreq/policy1/scaling_min_freq").read_text() == "2000000"
         assert snapshot(tmp_path / "sys") == before

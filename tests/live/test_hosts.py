@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from collector.errors import InputError
-from collector.live import resolve_hosts
+from collector.live import Host, resolve_hosts
+from collector.live.settings import HostOptions
 from collector.units import expand_hosts
 
 FLEET = """
@@ -83,3 +84,9 @@ def test_any_name_is_a_plain_destination_or_is_refused(name):
 def test_a_port_out_of_range_is_refused_rather_than_wrapped():
     with pytest.raises(InputError, match="is not a host"):
         resolve_hosts(["node:99999"])
+
+
+def test_options_override_named_hosts_and_host_objects_alike():
+    for hosts in ("node[01-02]", [Host(name="node01", sensors=["dcmi"]), "node02"]):
+        found = HostOptions(hosts, sudo=True, sensors="rapl").resolve()
+        assert found == [Host(name=name, sudo=True, sensors=["rapl"]) for name in ("node01", "node02")]

@@ -3,6 +3,7 @@
 import pytest
 
 from collector.agent.channel import BEGIN, END, PERF_TEXT
+from collector.agent.counters import Access
 from collector.errors import InputError, WattrigError
 from collector.live import Host, Settings
 from collector.live.agent import Frame
@@ -13,8 +14,8 @@ from collector.live.planning import choose_mode, plan_counters
 from tests.events.machines import broadwell, hybrid
 
 MS = 1_000_000
-ALL = {"cpus": True, "kernel": True, "processes": True}
-NOTHING = dict.fromkeys(ALL, False)
+ALL = Access(cpus=True, kernel=True, processes=True)
+NOTHING = Access(cpus=False, kernel=False, processes=False)
 
 
 def planned(facts, mode="cpus", period_ns=100_000, access=ALL, **settings):
@@ -27,7 +28,7 @@ def test_uncore_boxes_are_polled_and_summed_for_each_socket():
     assert (core.scope, core.indexes, core.sampled) == ("cpu", [2], True)
     assert (uncore.scope, uncore.indexes, uncore.sampled) == ("socket", [0, 1], False)
     assert uncore.stream.period_ns == MS
-    opened = [[(g["cpu"], g["events"][0]["attr"]["type"]) for g in s["groups"]] for s in plan.series[1:]]
+    opened = [[(g.cpu, g.events[0][1].type) for g in s.groups] for s in plan.series[1:]]
     assert opened == [[(0, 20), (0, 21)], [(1, 20), (1, 21)]]
 
 
@@ -42,10 +43,10 @@ def test_groups_that_take_turns_are_read_over_whole_windows():
 def test_each_kind_of_hybrid_core_gets_its_own_event():
     plan = planned(hybrid(), events=["instructions"])
     assert plan.streams[0].indexes == [0, 1, 2, 3]
-    attrs = [series["groups"][0]["events"][0]["attr"] for series in plan.series]
+    attrs = [series.groups[0].events[0][1] for series in plan.series]
     assert attrs[0] == attrs[1] != attrs[2] == attrs[3]
     (followed,) = planned(hybrid(), "pid", events=["instructions"], pid=1).series
-    assert {str(group["events"][0]["attr"]) for group in followed["groups"]} == set(map(str, attrs))
+    assert {str(group.events[0][1]) for group in followed.groups} == set(map(str, attrs))
 
 
 def test_a_process_on_the_other_kind_of_core_is_not_scaled_as_if_multiplexed():
@@ -66,11 +67,11 @@ def test_the_default_rate_is_polled_where_the_kernel_would_throttle_it(limit_hz,
 
 def test_events_that_would_read_zero_in_user_mode_are_left_out():
     plan = planned(
-        broadwell(), "command", access=ALL | {"kernel": False}, events=["cycles", "cs", "msr/tsc/"]
+        broadwell(), "command", access=ALL._replace(kernel=False), events=["cycles", "cs", "msr/tsc/"]
     )
     columns = plan.streams[0].stream.columns
     assert {name: column.event for name, column in columns.items()} == {"cycles": "r3c:u"}
-    assert plan.series[0]["groups"][0]["events"][0]["attr"]["exclude_kernel"]
+    assert plan.series[0].groups[0].events[0][1].exclude_kernel
 
 
 @pytest.mark.parametrize(
@@ -78,13 +79,16 @@ def test_events_that_would_read_zero_in_user_mode_are_left_out():
     [(3, False, "perf_event_paranoid=0"), (2, False, "--cap-add SYS_ADMIN"), (None, True, "events='none'")],
 )
 def test_where_nothing_can_be_counted_the_fix_is_given(paranoid, privileged, fix):
-    facts = {"paranoid": paranoid, "privileged": privileged}
+    facts = broadwell(paranoid=paranoid, privileged=privileged)
     with pytest.raises(WattrigError, match=fix):
         choose_mode(Host(), facts, NOTHING, Settings(), has_command=True)
 
 
 def test_perf_serves_where_only_it_has_the_rights():
-    assert choose_mode(Host(), {}, NOTHING | {"perf": True}, Settings(), has_command=False) == "perf"
+    assert (
+        choose_mode(Host(), broadwell(), NOTHING._replace(through_perf=True), Settings(), has_command=False)
+        == "perf"
+    )
 
 
 def perf_lines(seconds, cycles, joules):

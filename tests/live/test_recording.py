@@ -393,15 +393,23 @@ def test_a_killed_driver_loses_nothing_that_had_arrived(tmp_path):
 
 
 @needs_counting
-def test_the_agent_runs_under_python_36(tmp_path):
-    python = os.environ.get("WATTRIG_TEST_PYTHON36") or shutil.which("python3.6")
-    if not python or subprocess.run([python, "-V"], capture_output=True).returncode:
-        pytest.skip("no Python 3.6: put python3.6 on PATH or name it in WATTRIG_TEST_PYTHON36")
-    for source in (Path(__file__).parents[2] / "collector" / "agent").rglob("*.py"):
-        compiling = "import sys; compile(open(sys.argv[1], 'rb').read(), sys.argv[1], 'exec')"
-        subprocess.run([python, "-S", "-c", compiling, source], check=True)
-    host = Host(python=f"env LC_ALL=C {python}", sensors=["command:echo 12"])
-    recording = record(tmp_path, ["echo", "héllo"], hosts=[host])
+def test_options_may_be_keywords_and_single_strings(tmp_path):
+    recording = record(
+        str(tmp_path),
+        ["true"],
+        events="page-faults",
+        hosts="local",
+        sensors="command:echo 7",
+        run_per_group=True,
+    )
     run, _ = only_run(recording)
-    assert run.versions["agent_python"].startswith("3.6")
-    assert (recording.dataset.folder(run.run_id) / "log.txt").read_text() == "héllo\n"
+    assert [list(stream.columns) for stream in run.counters.values()] == [["page-faults"]]
+    assert list(run.sensors) == ["command"]
+
+
+@pytest.mark.parametrize(
+    ("keyword", "message"), [("sensor", "Did you mean 'sensors'"), ("event_pass", "Unknown option")]
+)
+def test_a_keyword_that_record_lacks_is_refused(keyword, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        record(tmp_path, ["true"], **{keyword: 0})

@@ -1,6 +1,7 @@
 import pytest
 from pydantic import ValidationError
 
+from collector.agent.meters import MeterSpec
 from collector.errors import InputError
 from collector.live.sensors import SensorSpec, parse_sensors
 
@@ -9,12 +10,12 @@ from collector.live.sensors import SensorSpec, parse_sensors
     ("text", "spec"),
     [
         (" RAPL ", {"kind": "rapl"}),
-        ("ipmi:PS1 Power In + PS2 Power In", {"kind": "ipmi", "sensor": ["PS1 Power In", "PS2 Power In"]}),
-        ("command:pdu 'outlet {host}'; x", {"kind": "command", "command": ["pdu", "outlet n1;", "x"]}),
+        ("ipmi:PS1 Power In + PS2 Power In", {"kind": "ipmi", "sensor": ("PS1 Power In", "PS2 Power In")}),
+        ("command:pdu 'outlet {host}'; x", {"kind": "command", "command": ("pdu", "outlet n1;", "x")}),
     ],
 )
 def test_text(text, spec):
-    assert SensorSpec.parse(text).for_agent("n1") == spec
+    assert SensorSpec.parse(text).for_agent("n1") == MeterSpec(**spec)
 
 
 def test_none():
@@ -25,7 +26,7 @@ def test_a_table(monkeypatch):
     keys = {"kind": "dcmi", "address": "{host}-bmc", "password_env": "WORD", "period": "2s", "lag": "-300ms"}
     spec = SensorSpec.model_validate(keys)
     monkeypatch.setenv("WORD", "secret")
-    assert spec.for_agent("n1") == {"kind": "dcmi", "address": "n1-bmc", "password": "secret", "period_s": 2}
+    assert spec.for_agent("n1") == MeterSpec("dcmi", address="n1-bmc", password="secret", period_s=2)
     assert (spec.out_of_band, spec.lag_ns, "secret" in repr(spec)) == (True, -300_000_000, False)
     assert SensorSpec.model_validate(spec.model_dump()) == spec
     monkeypatch.delenv("WORD")
@@ -42,6 +43,9 @@ def test_a_table(monkeypatch):
         ({"kind": "ipmi", "address": "-oProxy"}, "host or host:port"),
         ({"kind": "ipmi", "address": "bmc:99999"}, "host or host:port"),
         ({"kind": "ipmi", "user": "admin"}, "needs the BMC's address"),
+        ({"kind": "rpal"}, "Did you mean 'rapl'"),
+        ({"kind": "child"}, "Unknown kind of sensor"),
+        ({"kind": "hwmon", "domain": "pakage"}, "Did you mean 'package'"),
         ({"kind": "redfish"}, "needs the BMC's address"),
         ({"kind": "redfish", "address": "https://me:secret@bmc"}, "no login or path"),
         ({"kind": "redfish", "address": "http://bmc", "password_env": "WORD"}, "Use https"),

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from collector.agent import login
 from collector.errors import InputError, WattrigError
 from collector.live import Host, LinkError, Settings, agent, connect, connection, record, with_sudo_password
 from tests.live.helpers import assert_gapless, has_ended, needs_counting, needs_cpus, stored, touching
@@ -25,7 +26,7 @@ def host(name="rig", **keys):
 
 def assert_reaches(name):
     with connect(host(name)) as remote:
-        assert "SSH_CONNECTION" in remote.call("login.describe")["env"]
+        assert "SSH_CONNECTION" in remote.call(login.describe).env
 
 
 @needs_counting

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from collector.agent import workspace
 from collector.dataset import Dataset, Run
 from collector.errors import WattrigError
 from collector.execution.workload import Workload
@@ -111,16 +112,16 @@ def test_one_campaign_at_a_time(session):
     name = uuid.uuid4().hex
     with connect(HERE) as rival:
         with (
-            session.agent.holding("workspace.exclusive", name=name),
+            session.agent.holding(workspace.exclusive, name=name),
             pytest.raises(WattrigError, match="Another campaign"),
         ):
-            rival.holding("workspace.exclusive", name=name).__enter__()
-        with rival.holding("workspace.exclusive", name=name):
+            rival.holding(workspace.exclusive, name=name).__enter__()
+        with rival.holding(workspace.exclusive, name=name):
             pass
 
 
 def test_digests(session, tmp_path):
     (tmp_path / "empty").touch()
-    found = session.agent.call("workspace.digests", names=[f"{tmp_path}/em*", "sh", "absent"])
+    found = session.agent.call(workspace.digests, names=[f"{tmp_path}/em*", "sh", "absent"])
     assert found[f"{tmp_path}/em*"].startswith("e3b0c442")
     assert (len(found["sh"]), found["absent"]) == (64, None)

@@ -14,6 +14,8 @@ from pathlib import Path
 
 import pytest
 
+from collector.agent.meters import MeterSpec
+
 USER, PASSWORD = "monitor", "s3cret-word"
 WATTS, DEGREES = 6, 1
 WATTS_PER_COUNT = 4
@@ -26,7 +28,7 @@ class Bmc:
 
     def spec(self, kind, **more):
         login = {"user": USER, "password": PASSWORD, "cipher": 3}
-        return {"kind": kind, "address": f"127.0.0.1:{self.port}", **login, **more}
+        return MeterSpec(kind, address=f"127.0.0.1:{self.port}", **login | more)
 
     def set_dcmi(self, watts, active=True):
         (self.folder / "next").write_text(json.dumps([watts, active]))

@@ -12,6 +12,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from collector.agent.meters import MeterSpec
+
 USER, PASSWORD = "monitor", "s3cret-word"
 CHASSIS = "/redfish/v1/Chassis"
 
@@ -77,7 +79,7 @@ class Service(ThreadingHTTPServer):
             "fingerprint": self.fingerprint,
         }
         spec |= {"user": USER, "password": PASSWORD} | changes
-        return {key: value for key, value in spec.items() if value is not None}
+        return MeterSpec(**{key: value for key, value in spec.items() if value is not None})
 
     def handle_error(self, *_):
         """Clients that distrust the certificate hang up."""

@@ -1,20 +1,20 @@
-"""Power sources. Each kind is a module here with `open_meter(spec, root)`."""
+"""Power sources. Each kind is a module here with `open_meter(spec, root)`, and any `KEYS` of its own."""
 
 import importlib
 from typing import List, Optional, Sequence, Tuple
 
-from collector.agent.meters.meter import SECOND_NS, AbsentError, Meter, MeterError, Spec
+from collector.agent.meters.meter import SECOND_NS, AbsentError, Meter, MeterError, MeterSpec
 
-__all__ = ["IN_BAND", "AbsentError", "Meter", "MeterError", "Spec", "open_meter", "open_meters"]
+__all__ = ["IN_BAND", "AbsentError", "Meter", "MeterError", "MeterSpec", "open_meter", "open_meters"]
 
 IN_BAND = ("rapl", "occ", "hwmon", "bmc")  # the kinds that can be found unasked, best first
 
 
-def open_meter(spec: Spec, root: str = "/") -> Meter:
-    meter: Meter = importlib.import_module(__name__ + "." + spec["kind"]).open_meter(spec, root)
-    meter.name = spec.get("name", meter.name)
-    if "period_s" in spec:
-        meter.period_ns = round(spec["period_s"] * SECOND_NS)
+def open_meter(spec: MeterSpec, root: str = "/") -> Meter:
+    meter: Meter = importlib.import_module(__name__ + "." + spec.kind).open_meter(spec, root)
+    meter.name = spec.name or meter.name
+    if spec.period_s:
+        meter.period_ns = round(spec.period_s * SECOND_NS)
         # The user knows an outside meter's or a BMC's rate better than our guess of a second does.
         if meter.resolution_ns == SECOND_NS:
             meter.resolution_ns = meter.period_ns
@@ -22,7 +22,9 @@ def open_meter(spec: Spec, root: str = "/") -> Meter:
     return meter
 
 
-def open_meters(specs: Optional[Sequence[Spec]] = None, root: str = "/") -> Tuple[List[Meter], List[str]]:
+def open_meters(
+    specs: Optional[Sequence[MeterSpec]] = None, root: str = "/"
+) -> Tuple[List[Meter], List[str]]:
     """The meters, primary first, and notes for the user. With `specs` None, those that are found."""
     if specs is None:
         return _discover(root)
@@ -50,7 +52,7 @@ def _discover(root: str) -> Tuple[List[Meter], List[str]]:
         if kind == "bmc" and meters:  # asking the BMC loads the machine, so it is the last resort
             break
         try:
-            meters.append(open_meter({"kind": kind}, root))
+            meters.append(open_meter(MeterSpec(kind), root))
         except AbsentError:
             pass
         except MeterError as error:

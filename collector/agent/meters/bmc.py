@@ -5,14 +5,16 @@ import contextlib
 from collector.agent.meters.child import ChildError
 from collector.agent.meters.dcmi import DcmiMeter
 from collector.agent.meters.ipmi import SensorMeter
-from collector.agent.meters.ipmitool import Ipmitool
-from collector.agent.meters.meter import Meter, Spec
+from collector.agent.meters.ipmitool import IPMITOOL_KEYS, Ipmitool
+from collector.agent.meters.meter import Meter, MeterSpec
+
+KEYS = (*IPMITOOL_KEYS, "sensor", "domain")
 
 
-def open_meter(spec: Spec, root: str) -> Meter:
+def open_meter(spec: MeterSpec, root: str) -> Meter:
     ipmitool = Ipmitool(spec, root)
     dcmi = DcmiMeter(ipmitool)
     with contextlib.suppress(ChildError):
-        if not spec.get("sensor") and dcmi.try_out() is not None:
+        if not spec.sensor and dcmi.try_out() is not None:
             return dcmi
     return SensorMeter(ipmitool, spec)

@@ -22,7 +22,7 @@ class ChildError(Exception):
 
 class Child:
     def __init__(self, variables: Optional[Dict[str, str]] = None, as_login_user: bool = False) -> None:
-        inherited = login.describe()["env"] if as_login_user else os.environ
+        inherited = login.describe().env if as_login_user else os.environ
         self._environment = {**inherited, "LC_ALL": "C", "PYTHONUNBUFFERED": "1", **(variables or {})}
         self._prepare = login.become if as_login_user else None
         self._process: Optional[subprocess.Popen[bytes]] = None

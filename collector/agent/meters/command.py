@@ -7,16 +7,16 @@ from typing import List
 from collector.agent import login
 from collector.agent.meters.child import Child, ChildError
 from collector.agent.meters.meter import (
-    USUAL_TIMEOUT_S,
     Meter,
     MeterError,
+    MeterSpec,
     Reading,
-    Spec,
     chosen_channel,
     parse_watts,
     plausible_watts,
 )
 
+KEYS = ("command", "domain", "timeout", "on_gateway")
 _TIME_TO_EXIT_S = 0.5
 
 
@@ -24,9 +24,9 @@ class _CommandMeter(Meter):
     name = "command"
     slow = True
 
-    def __init__(self, spec: Spec) -> None:
-        self._argv: List[str] = [login.expand(word) for word in spec["command"]]
-        self._timeout_s: float = spec.get("timeout_s", USUAL_TIMEOUT_S)
+    def __init__(self, spec: MeterSpec) -> None:
+        self._argv: List[str] = [login.expand(word) for word in spec.command]
+        self._timeout_s = spec.timeout_s
         self._child = Child(as_login_user=True)
         self._streams = False
         self.source = os.path.basename(self._argv[0])  # its arguments may hold a secret
@@ -95,7 +95,7 @@ def _numbers(text: str) -> List[float]:
     return [watts for watts in map(parse_watts, text.splitlines()) if watts is not None]
 
 
-def open_meter(spec: Spec, root: str) -> Meter:
+def open_meter(spec: MeterSpec, root: str) -> Meter:
     meter = _CommandMeter(spec)
     try:
         meter.try_out()

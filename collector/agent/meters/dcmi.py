@@ -4,9 +4,10 @@ import struct
 from typing import Optional
 
 from collector.agent.meters.child import ChildError
-from collector.agent.meters.ipmitool import Ipmitool
-from collector.agent.meters.meter import Meter, MeterError, Reading, Spec, plausible_watts
+from collector.agent.meters.ipmitool import IPMITOOL_KEYS, Ipmitool
+from collector.agent.meters.meter import Meter, MeterError, MeterSpec, Reading, plausible_watts
 
+KEYS = IPMITOOL_KEYS
 # Get Power Reading, raw, since ipmitool's text for it varies between versions.
 _REQUEST = "raw 0x2c 2 0xdc 1 0 0"
 _REPLY = struct.Struct("<xH14xB")  # watts now, and the state
@@ -44,7 +45,7 @@ class DcmiMeter(Meter):
         self._ipmitool.close()
 
 
-def open_meter(spec: Spec, root: str) -> Meter:
+def open_meter(spec: MeterSpec, root: str) -> Meter:
     ipmitool = Ipmitool(spec, root)
     meter = DcmiMeter(ipmitool)
     try:

@@ -4,7 +4,6 @@ import os
 import re
 from typing import Dict, List, NamedTuple, Optional
 
-from collector.agent.meters.choice import choose
 from collector.agent.meters.energy import Counter, EnergyMeter, open_sensor
 from collector.agent.meters.files import FileMeter
 from collector.agent.meters.meter import (
@@ -15,11 +14,13 @@ from collector.agent.meters.meter import (
     Channel,
     Meter,
     MeterError,
-    Spec,
+    MeterSpec,
+    choose,
     chosen_channel,
 )
 from collector.agent.sysfs import find, read_int, read_text
 
+KEYS = ("sensor", "domain")
 # Sensors whose meaning is known, by `driver/label`. A number in the pattern's group is the socket.
 _KNOWN = (
     (r"ibmpowernv/(?:System|power1)", "node"),
@@ -63,10 +64,10 @@ class _Sensor(NamedTuple):
         return refresh_ms * MILLISECOND_NS or SECOND_NS
 
 
-def open_meter(spec: Spec, root: str) -> Meter:
+def open_meter(spec: MeterSpec, root: str) -> Meter:
     sensors = [sensor for device in find(root, "sys/class/hwmon/hwmon*") for sensor in _list(device)]
     known = [sensor for sensor in sensors if sensor.channel]
-    if not known and not spec.get("sensor"):
+    if not known and not spec.sensor:
         names = ", ".join(sensor.name for sensor in sensors)
         raise AbsentError(
             "hwmon has no sensor known to measure the node or its processors.",
@@ -76,9 +77,9 @@ def open_meter(spec: Spec, root: str) -> Meter:
         )
     first = [sensor for sensor in known if sensor.driver == known[0].driver]
     by_channel = {sensor.channel or NODE: [sensor] for sensor in first}
-    if spec.get("sensor") or len(by_channel) < len(first):
+    if spec.sensor or len(by_channel) < len(first):
         chosen = [sensors[i] for i in choose(spec, "hwmon", [sensor.name for sensor in sensors], [])]
-        is_own = len(chosen) == 1 and "domain" not in spec
+        is_own = len(chosen) == 1 and not spec.domain
         by_channel = {(chosen[0].channel if is_own else None) or chosen_channel(spec): chosen}
     return _meter(by_channel)
 

@@ -5,18 +5,19 @@ import tempfile
 from typing import List, Optional, Tuple
 
 from collector.agent.meters.child import ChildError
-from collector.agent.meters.choice import choose
-from collector.agent.meters.ipmitool import Ipmitool
+from collector.agent.meters.ipmitool import IPMITOOL_KEYS, Ipmitool
 from collector.agent.meters.meter import (
     Meter,
     MeterError,
+    MeterSpec,
     Reading,
-    Spec,
+    choose,
     chosen_channel,
     parse_watts,
     total_watts,
 )
 
+KEYS = (*IPMITOOL_KEYS, "sensor", "domain")
 _TOTAL = re.compile(
     r"(sys|system|total|node|server|chassis|platform) ?(power|pwr|level)( consumption)?"
     r"|(power|pwr|pw) (consumption|meter)"
@@ -56,7 +57,7 @@ class SensorMeter(Meter):
     name = "ipmi"
     slow = True
 
-    def __init__(self, ipmitool: Ipmitool, spec: Spec) -> None:
+    def __init__(self, ipmitool: Ipmitool, spec: MeterSpec) -> None:
         self._ipmitool = ipmitool
         self._file = tempfile.NamedTemporaryFile(prefix="wattrig-sdr-", buffering=0)  # noqa: SIM115
         try:
@@ -90,5 +91,5 @@ class SensorMeter(Meter):
         self._file.close()
 
 
-def open_meter(spec: Spec, root: str) -> Meter:
+def open_meter(spec: MeterSpec, root: str) -> Meter:
     return SensorMeter(Ipmitool(spec, root), spec)

@@ -7,7 +7,9 @@ import time
 from typing import List
 
 from collector.agent.meters.child import Child, ChildError
-from collector.agent.meters.meter import USUAL_TIMEOUT_S, AbsentError, MeterError, Spec
+from collector.agent.meters.meter import AbsentError, MeterError, MeterSpec
+
+IPMITOOL_KEYS = ("address", "user", "password_env", "timeout", "cipher")
 
 _DEVICES = ("dev/ipmi0", "dev/ipmi/0", "dev/ipmidev/0")
 _CIPHERS = (17, 3)  # strongest first; left to itself, ipmitool can probe for ten seconds on every call
@@ -17,25 +19,25 @@ _LONGEST_IDLE_S = 30  # BMCs drop a session after about a minute
 
 
 class Ipmitool:
-    def __init__(self, spec: Spec, root: str) -> None:
-        self.timeout_s: float = spec.get("timeout_s", USUAL_TIMEOUT_S)
-        self.where = "the BMC at " + spec["address"] if "address" in spec else "the BMC"
-        if "address" not in spec:
+    def __init__(self, spec: MeterSpec, root: str) -> None:
+        self.timeout_s = spec.timeout_s
+        self.where = "the BMC at " + spec.address if spec.address else "the BMC"
+        if not spec.address:
             _check_device(root)
         program = shutil.which("ipmitool", path=os.environ.get("PATH", "") + ":/usr/sbin:/usr/bin")
         if program is None:
             raise MeterError("ipmitool is not installed.", "Install it, as with: sudo apt install ipmitool")
         self._argv = [program]
         self._last_answer = 0.0
-        self._may_escalate = "address" in spec
-        self._child = Child({"IPMITOOL_PASSWORD": spec.get("password", "")})
-        if "address" in spec:
+        self._may_escalate = bool(spec.address)
+        self._child = Child({"IPMITOOL_PASSWORD": spec.password})
+        if spec.address:
             self._connect(spec)
 
-    def _connect(self, spec: Spec) -> None:
-        lan = [*self._argv, "-I", "lanplus", *_host_options(spec["address"]), "-E", "-N", "1", "-R", "2"]
-        lan += ["-U", spec["user"]] if "user" in spec else []
-        for cipher in [spec["cipher"]] if "cipher" in spec else _CIPHERS:
+    def _connect(self, spec: MeterSpec) -> None:
+        lan = [*self._argv, "-I", "lanplus", *_host_options(spec.address), "-E", "-N", "1", "-R", "2"]
+        lan += ["-U", spec.user] if spec.user else []
+        for cipher in [spec.cipher] if spec.cipher else _CIPHERS:
             self._argv = [*lan, "-C", str(cipher), *_AS_USER]
             try:
                 self.run("raw", "6", "1")  # Get Device ID

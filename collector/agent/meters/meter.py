@@ -2,22 +2,52 @@
 
 import abc
 import re
-from typing import Any, Dict, List, Optional, Sequence, Tuple
+from typing import List, NamedTuple, Optional, Sequence, Tuple
 
-from collector.domains import DOMAINS, containers
+from collector.domains import DOMAINS
 
 Channel = Tuple[str, int]  # domain and index
 Reading = List[Optional[float]]
-Spec = Dict[str, Any]
 
 MILLISECOND_NS = 1000000
 SECOND_NS = 1000 * MILLISECOND_NS
 NODE = ("node", 0)
-USUAL_TIMEOUT_S = 5.0
 
+_MOST_LISTED = 60
 _NO_READING = 0xFFFF
 _WATTS = re.compile(r"\+?(\d+(?:\.\d*)?(?:[eE][-+]?\d{1,2})?)\s*(?:([mk]?)[wW](?:atts?)?)?")
 _PREFIXES = {"m": 1e-3, "k": 1e3}
+
+
+class MeterSpec(NamedTuple):
+    """A sensor as the user named it. It holds the password, so it is never stored."""
+
+    kind: str
+    name: Optional[str] = None
+    period_s: Optional[float] = None
+    timeout_s: float = 5.0
+    sensor: Sequence[str] = ()
+    domain: Optional[str] = None
+    address: str = ""
+    user: str = ""
+    password: str = ""
+    cipher: Optional[int] = None
+    ca_text: Optional[str] = None
+    fingerprint: str = ""
+    command: Sequence[str] = ()
+
+
+class MeterDescription(NamedTuple):
+    """What the host needs to know of a `Meter`."""
+
+    name: str
+    source: str
+    channels: Sequence[Channel]
+    cumulative: bool
+    slow: bool
+    period_ns: int
+    resolution_ns: int
+    longest_period_ns: Optional[int]
 
 
 class MeterError(Exception):
@@ -53,22 +83,8 @@ class Meter(abc.ABC):
     def close(self) -> None:  # noqa: B027
         """Also ends a read that another thread is waiting on."""
 
-    def describe(self) -> Dict[str, Any]:
-        """JSON, in which `sensor` holds fields of the dataset's `Sensor`."""
-        return {
-            "name": self.name,
-            "channels": [list(channel) for channel in self.channels],
-            "cumulative": self.cumulative,
-            "slow": self.slow,
-            "period_ns": self.period_ns,
-            "longest_period_ns": self.longest_period_ns,
-            "sensor": {
-                "source": self.source,
-                "resolution_ns": self.resolution_ns,
-                "default_period_ns": self.period_ns,
-                "within": containers({domain for domain, _ in self.channels}),
-            },
-        }
+    def describe(self) -> MeterDescription:
+        return MeterDescription._make(getattr(self, name) for name in MeterDescription._fields)
 
 
 def plausible_watts(value: object) -> Optional[float]:
@@ -84,8 +100,30 @@ def total_watts(parts: Sequence[Optional[float]]) -> Optional[float]:
     return plausible_watts(sum(known)) if len(known) == len(parts) else None
 
 
-def chosen_channel(spec: Spec) -> Channel:
-    return (spec.get("domain", "node"), 0)
+def choose(spec: MeterSpec, device: str, names: Sequence[str], totals: Sequence[int]) -> List[int]:
+    """Positions in `names`: those asked for, or else the only one of `totals`. Never all: sensors overlap."""
+    if not names:
+        raise AbsentError(f"{device} has no power sensor.", "Use another kind of sensor.")
+    labels = [
+        name if names.count(name) == 1 else f"{name}#{names[:i].count(name) + 1}"
+        for i, name in enumerate(names)
+    ]
+    fix = "Name one, as in `sensors='{}:{}'`, or several to add up. There are: {}.".format(
+        spec.kind, labels[totals[0] if totals else 0], ", ".join(labels[:_MOST_LISTED])
+    )
+    wanted = spec.sensor
+    if not wanted and len(totals) != 1:
+        raise MeterError(f"It is not clear which sensor of {device} gives the whole node's power.", fix)
+    folded = [label.casefold() for label in labels]
+    for name in wanted:
+        if name.casefold() not in folded:
+            problem = "several sensors" if name in names else "no power sensor"
+            raise MeterError(f"{device} has {problem} named {name!r}.", fix)
+    return sorted({folded.index(name.casefold()) for name in wanted}) or list(totals)
+
+
+def chosen_channel(spec: MeterSpec) -> Channel:
+    return (spec.domain or "node", 0)
 
 
 def parse_watts(text: str) -> Optional[float]:

@@ -5,7 +5,7 @@ from typing import Dict, List, Optional, Tuple
 
 from collector.agent import machine
 from collector.agent.meters.energy import Counter, EnergyMeter
-from collector.agent.meters.meter import AbsentError, Channel, Meter, MeterError, Spec
+from collector.agent.meters.meter import AbsentError, Channel, Meter, MeterError, MeterSpec
 from collector.agent.sysfs import read_int
 
 # The register that gives the unit, and those of the domains.
@@ -28,7 +28,7 @@ class _RegisterCounter(Counter):
         return int.from_bytes(os.pread(self.descriptor, 8, self._register), "little") % _MODULUS
 
 
-def open_meter(spec: Spec, root: str) -> Meter:
+def open_meter(spec: MeterSpec, root: str) -> Meter:
     cpu_id, _ = machine.identify(root)
     vendor = cpu_id.partition("-")[0]
     if vendor not in _REGISTERS or not os.path.exists(os.path.join(root, "dev/cpu/0/msr")):

@@ -4,14 +4,14 @@ import os
 import re
 
 from collector.agent.meters.files import FileMeter
-from collector.agent.meters.meter import MILLISECOND_NS, NODE, AbsentError, Meter, Spec, parse_watts
+from collector.agent.meters.meter import MILLISECOND_NS, NODE, AbsentError, Meter, MeterSpec, parse_watts
 from collector.agent.sysfs import find
 
 _FOLDER = "sys/devices/system/cpu/occ_sensors"
 _CHIP_FILES = {"power": "package", "power-memory": "dram"}
 
 
-def open_meter(spec: Spec, root: str) -> Meter:
+def open_meter(spec: MeterSpec, root: str) -> Meter:
     folder = os.path.join(root, _FOLDER)
     system = find(folder, "system/power")
     paths = {NODE: system} if system else {}

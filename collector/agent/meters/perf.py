@@ -6,9 +6,10 @@ from typing import Dict, List
 
 from collector.agent import machine
 from collector.agent.meters.energy import Counter, EnergyMeter
-from collector.agent.meters.meter import AbsentError, Channel, Meter, MeterError, Spec
+from collector.agent.meters.meter import AbsentError, Channel, Meter, MeterError, MeterSpec
 from collector.agent.perf import open_event
 from collector.domains import spellings
+from collector.facts import Encoding
 
 _DOMAINS = spellings("perf")
 
@@ -18,24 +19,24 @@ class _PerfCounter(Counter):
         return int.from_bytes(os.read(self.descriptor, 8), sys.byteorder)
 
 
-def open_meter(spec: Spec, root: str) -> Meter:
+def open_meter(spec: MeterSpec, root: str) -> Meter:
     pmu = machine.pmus(root, "power").get("power")
-    if not pmu or not set(pmu["events"]) & set(_DOMAINS):
+    if not pmu or not set(pmu.events) & set(_DOMAINS):
         raise AbsentError("perf has no `power` PMU.", "On Intel or AMD bare metal: sudo modprobe rapl")
     sockets = dict(machine.cpu_sockets(root))
     counters: Dict[Channel, List[Counter]] = {}
-    for name in set(pmu["events"]) & set(_DOMAINS):
-        attr = {"type": pmu["type"], "config": int(pmu["events"][name].partition("=")[2], 16)}
+    for name in set(pmu.events) & set(_DOMAINS):
+        event = Encoding(pmu.type, int(pmu.events[name].partition("=")[2], 16))
         is_platform = _DOMAINS[name] == "platform"  # every socket shows the same one
-        for cpu in pmu["cpumask"][: 1 if is_platform else None]:
-            counter = _PerfCounter(_open(attr, cpu), float(pmu["events"][name + ".scale"]))
+        for cpu in pmu.cpumask[: 1 if is_platform else None]:
+            counter = _PerfCounter(_open(event, cpu), float(pmu.events[name + ".scale"]))
             counters.setdefault((_DOMAINS[name], 0 if is_platform else sockets[cpu]), []).append(counter)
     return EnergyMeter("rapl", "perf power PMU", counters)
 
 
-def _open(attr: Dict[str, int], cpu: int) -> int:
+def _open(event: Encoding, cpu: int) -> int:
     try:
-        return open_event(attr, -1, cpu)
+        return open_event(event, -1, cpu)
     except OSError as error:
         raise MeterError(
             f"Cannot open perf's `power` PMU: {error.strerror}.",

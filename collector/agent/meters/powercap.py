@@ -5,14 +5,14 @@ import re
 from typing import Dict, List, Optional
 
 from collector.agent.meters.energy import Counter, EnergyMeter, open_sensor
-from collector.agent.meters.meter import AbsentError, Channel, Meter, Spec
+from collector.agent.meters.meter import AbsentError, Channel, Meter, MeterSpec
 from collector.agent.sysfs import find, read_int, read_text
 from collector.domains import spellings
 
 _SUBZONES = spellings("powercap")
 
 
-def open_meter(spec: Spec, root: str) -> Meter:
+def open_meter(spec: MeterSpec, root: str) -> Meter:
     folder = os.path.join(root, "sys/class/powercap")
     # The mmio zones repeat a package, so they serve only where there are no others.
     zones = find(folder, "intel-rapl:*") or find(folder, "intel-rapl-mmio:*")

@@ -3,10 +3,10 @@
 from typing import List
 
 from collector.agent.meters import msr, perf, powercap
-from collector.agent.meters.meter import AbsentError, Meter, MeterError, Spec
+from collector.agent.meters.meter import AbsentError, Meter, MeterError, MeterSpec
 
 
-def open_meter(spec: Spec, root: str) -> Meter:
+def open_meter(spec: MeterSpec, root: str) -> Meter:
     failures: List[MeterError] = []
     for route in (powercap, perf, msr):
         try:

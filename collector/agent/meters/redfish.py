@@ -11,17 +11,17 @@ import ssl
 from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Tuple, Union
 from urllib.parse import quote, urlsplit
 
-from collector.agent.meters.choice import choose
 from collector.agent.meters.meter import (
-    USUAL_TIMEOUT_S,
     Meter,
     MeterError,
+    MeterSpec,
     Reading,
-    Spec,
+    choose,
     chosen_channel,
     total_watts,
 )
 
+KEYS = ("address", "user", "password_env", "timeout", "sensor", "domain", "ca_file", "fingerprint")
 _MOST_BYTES = 8 << 20
 _CHECK = "Check its address, and that it offers Redfish."
 
@@ -33,15 +33,14 @@ _MOST_MEMBERS = 1024
 
 
 class Service:
-    def __init__(self, spec: Spec) -> None:
-        address: str = spec["address"]
-        self.where = "the Redfish service at " + address
-        self._url = urlsplit(address if "://" in address else "https://" + address)
-        self._timeout_s: float = spec.get("timeout_s", USUAL_TIMEOUT_S)
-        self._fingerprint: str = spec.get("fingerprint", "").replace(":", "").lower()
+    def __init__(self, spec: MeterSpec) -> None:
+        self.where = "the Redfish service at " + spec.address
+        self._url = urlsplit(spec.address if "://" in spec.address else "https://" + spec.address)
+        self._timeout_s = spec.timeout_s
+        self._fingerprint: str = spec.fingerprint.replace(":", "").lower()
         self._headers = {"Accept": "application/json"}
-        if "user" in spec:
-            login = "{}:{}".format(spec["user"], spec.get("password", ""))
+        if spec.user:
+            login = "{}:{}".format(spec.user, spec.password)
             self._headers["Authorization"] = "Basic " + base64.b64encode(login.encode()).decode()
         self._closed = False
         if self._url.scheme == "http":
@@ -110,9 +109,9 @@ class Service:
         self._connection.close()
 
 
-def _trusting(spec: Spec) -> ssl.SSLContext:
+def _trusting(spec: MeterSpec) -> ssl.SSLContext:
     try:
-        return ssl.create_default_context(cadata=spec.get("ca_text"))
+        return ssl.create_default_context(cadata=spec.ca_text)
     except (ssl.SSLError, ValueError, TypeError):
         raise MeterError("The ca_file holds no certificate.", "Give one in PEM form.") from None
 
@@ -189,10 +188,10 @@ def _sensors(service: Service, chassis: Dict[str, Any]) -> List[_Source]:
     ]
 
 
-def _choose(service: Service, spec: Spec) -> List[_Source]:
+def _choose(service: Service, spec: MeterSpec) -> List[_Source]:
     every_chassis = [chassis for _, chassis in _members(service, "/redfish/v1/Chassis")]
     found = [source for chassis in every_chassis for source in _summaries(service, chassis)]
-    wanted = {name.casefold() for name in spec.get("sensor", ())}
+    wanted = {name.casefold() for name in spec.sensor}
     # Single sensors cost a request each, so they are listed only if need be.
     names = {source.name.casefold() for source in found}
     is_enough = wanted <= names if wanted else any(source.is_total for source in found)
@@ -211,7 +210,7 @@ class _RedfishMeter(Meter):
     name = "redfish"
     slow = True
 
-    def __init__(self, service: Service, spec: Spec) -> None:
+    def __init__(self, service: Service, spec: MeterSpec) -> None:
         self._service, self._sources = service, _choose(service, spec)
         self.source = "Redfish " + " + ".join(source.name for source in self._sources)
         self.channels = [chosen_channel(spec)]
@@ -238,7 +237,7 @@ class _RedfishMeter(Meter):
         self._service.close()
 
 
-def open_meter(spec: Spec, root: str) -> Meter:
+def open_meter(spec: MeterSpec, root: str) -> Meter:
     service = Service(spec)
     try:
         return _RedfishMeter(service, spec)

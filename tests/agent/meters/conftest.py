@@ -1,6 +1,6 @@
 import pytest
 
-from collector.agent.meters import open_meter
+from collector.agent.meters import MeterSpec, open_meter
 
 
 @pytest.fixture
@@ -9,7 +9,7 @@ def opened(tmp_path):
     meters = []
 
     def open_(spec):
-        meters.append(open_meter({"kind": spec} if isinstance(spec, str) else spec, str(tmp_path)))
+        meters.append(open_meter(MeterSpec(spec) if isinstance(spec, str) else spec, str(tmp_path)))
         return meters[-1]
 
     yield open_

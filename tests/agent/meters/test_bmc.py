@@ -7,8 +7,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from collector.agent.meters import AbsentError, MeterError, ipmi, open_meters
-from collector.agent.meters.choice import choose
+from collector.agent.meters import AbsentError, MeterError, MeterSpec, ipmi, open_meters
+from collector.agent.meters.meter import choose
 from tests.rigs.bmc import DEGREES, PASSWORD, WATTS, dcmi_responder, ipmi_sim
 from tests.rigs.sysfs import write
 
@@ -105,8 +105,7 @@ def test_a_bmc_that_restarts_leaves_a_gap(tmp_path, opened):
 
 
 def test_the_cipher_suite_is_found(simulated, opened):
-    spec = simulated.spec("ipmi")
-    del spec["cipher"]
+    spec = simulated.spec("ipmi", cipher=None)
     assert opened(spec).read() == [332]
 
 
@@ -141,7 +140,7 @@ def test_an_in_band_bmc_is_the_last_resort(responder, in_band, tmp_path):
 
 def test_the_password_is_not_on_the_command_line(in_band, opened, tmp_path):
     in_band(f'echo "$@ / $IPMITOOL_PASSWORD" > {tmp_path}/call; echo dc 64 00 {"00 " * 14} 40')
-    assert opened({"kind": "dcmi", "address": "[::1]:9623", "password": PASSWORD}).read() == [100]
+    assert opened(MeterSpec("dcmi", address="[::1]:9623", password=PASSWORD)).read() == [100]
     arguments, password = (tmp_path / "call").read_text().strip().split(" / ")
     assert (password, PASSWORD in arguments, "-H ::1 -p 9623" in arguments) == (PASSWORD, False, True)
 
@@ -149,7 +148,7 @@ def test_the_password_is_not_on_the_command_line(in_band, opened, tmp_path):
 def test_a_bmc_that_keeps_its_power_for_administrators(in_band, opened):
     refusal = 'case "$*" in *USER*0x2c*) echo Insufficient privilege level >&2; exit 1;; esac'
     in_band(f"{refusal}; echo dc 64 00 {'00 ' * 14} 40")
-    assert opened({"kind": "dcmi", "address": "127.0.0.1"}).read() == [100]
+    assert opened(MeterSpec("dcmi", address="127.0.0.1")).read() == [100]
 
 
 def living(pids: Path):
@@ -199,6 +198,6 @@ def test_real_vendors_listings(shared_data, file, expected):
     rows = [row for row in ipmi.parse_listing(first_listing) if row[1] is not None]
     names = [name for name, _ in rows]
     try:
-        assert [rows[i][1] for i in choose({"kind": "ipmi"}, "it", names, ipmi.totals(names))] == [expected]
+        assert [rows[i][1] for i in choose(MeterSpec("ipmi"), "it", names, ipmi.totals(names))] == [expected]
     except (MeterError, AbsentError) as error:
         assert expected in str(error)

@@ -2,12 +2,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from collector.agent.meters import MeterError, command, open_meters
+from collector.agent.meters import MeterError, MeterSpec, command, open_meters
 from collector.agent.meters.meter import parse_watts
 
 
 def shell(script, **more):
-    return {"kind": "command", "command": ["sh", "-c", script], **more}
+    return MeterSpec("command", command=["sh", "-c", script], **more)
 
 
 @pytest.mark.parametrize(
@@ -26,7 +26,7 @@ def shell(script, **more):
 )
 def test_a_command_that_prints_once(tmp_path, opened, text, watts):
     (tmp_path / "now").write_text("1")
-    meter = opened({"kind": "command", "command": ["cat", str(tmp_path / "now")]})
+    meter = opened(MeterSpec("command", command=["cat", str(tmp_path / "now")]))
     (tmp_path / "now").write_text(text, encoding="utf-8")
     assert meter.read() == [watts]
 
@@ -64,7 +64,7 @@ def test_a_stream_that_falls_silent_leaves_a_gap_and_is_started_again(tmp_path, 
 @pytest.mark.parametrize(
     ("spec", "message"),
     [
-        ({"kind": "command", "command": ["/no/such/meter"]}, "No such file"),
+        (MeterSpec("command", command=["/no/such/meter"]), "No such file"),
         (shell("echo no device >&2; exit 3"), "no device"),
         (shell("echo 12,5"), "0 lines"),
         (shell("echo 1; echo 2"), "2 lines"),

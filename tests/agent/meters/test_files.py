@@ -1,6 +1,7 @@
 import pytest
 
-from collector.agent.meters import AbsentError, MeterError, open_meters
+from collector.agent.meters import AbsentError, MeterError, MeterSpec, open_meters
+from collector.domains import containers
 from tests.rigs.sysfs import CPUS, write
 
 HWMON = "sys/class/hwmon"
@@ -36,7 +37,7 @@ def test_power9_prefers_its_energy_counters_and_leaves_out_rails(tmp_path, opene
     write(tmp_path / HWMON / "hwmon1", {f"energy{i}_input": 10**9 + i * 10**6 for i in range(1, 7)})
     assert meter.cumulative
     assert by_channel(meter) == {("node", 0): 1, ("package", 0): 2, ("package", 8): 4, ("dram", 8): 5}
-    assert meter.describe()["sensor"]["within"] == {"package": "node", "dram": "node"}
+    assert containers(dict(meter.describe().channels)) == {"package": "node", "dram": "node"}
 
 
 def test_an_unknown_sensor_is_read_only_by_name(tmp_path, opened):
@@ -44,7 +45,7 @@ def test_an_unknown_sensor_is_read_only_by_name(tmp_path, opened):
     assert open_meters(None, str(tmp_path))[0] == []
     with pytest.raises(AbsentError, match="ina226/power1"):
         opened("hwmon")
-    meter = opened({"kind": "hwmon", "sensor": ["INA226/power1"], "domain": "package"})
+    meter = opened(MeterSpec("hwmon", sensor=["INA226/power1"], domain="package"))
     assert by_channel(meter) == {("package", 0): 4.5}
 
 
@@ -53,7 +54,7 @@ def test_two_acpi_meters_need_a_choice(tmp_path, opened):
         write(tmp_path / HWMON / f"hwmon{i}", {"name": "power_meter", "power1_average": i * 10**8})
     with pytest.raises(MeterError, match="power_meter/power1#1, power_meter/power1#2"):
         opened("hwmon")
-    assert opened({"kind": "hwmon", "sensor": ["power_meter/power1#2"]}).read() == [200]
+    assert opened(MeterSpec("hwmon", sensor=["power_meter/power1#2"])).read() == [200]
 
 
 def test_the_power8_occ_files(tmp_path):

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from collector.agent import perf
-from collector.agent.meters import AbsentError, open_meter, open_meters
+from collector.agent.meters import AbsentError, MeterSpec, open_meter, open_meters
+from collector.domains import containers
 from tests.rigs.sysfs import RAPL_RANGE_UJ, error_without_root, processor, rapl_zone, write
 
 
@@ -72,7 +73,7 @@ def test_overlapping_zones_are_not_summed(tmp_path, opened):
     ]
     meter = opened("rapl")
     assert gained(meter, *zones) == {("package", 0): 4, ("platform", 0): 10, ("cores", 0): 1}
-    assert meter.describe()["sensor"]["within"] == {"cores": "package", "package": "platform"}
+    assert containers(dict(meter.describe().channels)) == {"cores": "package", "package": "platform"}
 
 
 @pytest.mark.parametrize(("second_uj", "joules"), [(1_000_000, 3), (9_000_000, 6)])
@@ -113,14 +114,14 @@ def test_a_machine_without_sensors_says_so(tmp_path):
     assert meters == []
     assert "No power sensor" in notes[0]
     with pytest.raises(AbsentError, match="modprobe intel_rapl_msr"):
-        open_meter({"kind": "rapl"}, str(tmp_path))
+        open_meter(MeterSpec("rapl"), str(tmp_path))
 
 
 @given(st.integers(0, RAPL_RANGE_UJ - 1), st.lists(st.integers(0, 1500), max_size=20))
 def test_energy_is_conserved(tmp_path_factory, below_range_uj, steps):
     root = tmp_path_factory.mktemp("tree")
     gain = rapl_zone(root, "intel-rapl:0", "package-0", RAPL_RANGE_UJ - 1 - below_range_uj % 10**10)
-    meter = open_meter({"kind": "powercap"}, str(root))
+    meter = open_meter(MeterSpec("powercap"), str(root))
     total = sum(gained(meter, (gain, joules))["package", 0] for joules in steps)
     meter.close()
     assert total == pytest.approx(sum(steps))

@@ -124,6 +124,8 @@ def _read(path: Path, heirs: tuple[Path, ...]) -> EventTable:
 
 def _checked(table: EventTable) -> EventTable:
     """A misspelt name would otherwise only shorten the default, or leave a metric out."""
+    if not table.match.pattern:
+        raise InputError("`match` is empty, so no processor would use the table. Give its identity.")
     if stray := table.quantities.keys() - _QUANTITIES:
         raise unknown("quantity", min(stray), _QUANTITIES)
     if stray := table.used.difference(table.events, GENERIC):

@@ -42,6 +42,7 @@ def test_other_processors_keep_our_tables(save):
         (OWN + "countres = 4", "Did you mean 'counters'"),
         (OWN + "counters = 0", "`counters` cannot be 0"),
         (OWN + 'match = "("', "`match` cannot be"),
+        (OWN + 'match = ""', "`match` is empty"),
         (OWN + "quantities = 3", "`quantities` cannot be 3"),
         (OWN + "quantities.stals = { walks = 1 }", "Did you mean 'stalls'"),
         (OWN + "quantities.stalls = { wakls = 1 }", "Did you mean 'walks'"),

@@ -13,8 +13,8 @@ from collector.dataset import Dataset
 from collector.dataset.merging import sample_dataset
 from collector.errors import InputError
 from collector.modeling import train
+from collector.modeling.architecture import format_hidden
 from collector.modeling.emit import emit, estimate_cost
-from collector.modeling.network import format_hidden
 
 NETWORKS = [("paper", (3, 2, 8)), ("paper", (5, 4, 8)), ("all", (5, 4, 8)), ("paper", (14, 29))]
 MODELS = {

@@ -15,8 +15,9 @@ from threadpoolctl import threadpool_limits
 from benchmarks.accuracy import FOLDS, cases
 from collector.cli._output import columns
 from collector.modeling import Samples
+from collector.modeling.architecture import Hidden, parse_hidden
 from collector.modeling.metrics import errors, headline_rows
-from collector.modeling.network import OPTIMISERS, Hidden, Problem, Training, parse_hidden
+from collector.modeling.network import OPTIMISERS, Problem, Training
 from collector.modeling.splits import make_folds
 
 SEEDS = 3

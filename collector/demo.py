@@ -1,14 +1,14 @@
 """The main job in one go: record something here, train on the bundled sample, and write a report."""
 
-import os
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from collector.dataset import Dataset, sample_dataset
 from collector.errors import WattrigError
+from collector.log import log
 from collector.modeling import Model, train
+from collector.options import AnyPath, checked
 from collector.report import report
 
 # Computing, touching fresh memory and sleeping in turn, in Python so that no compiler is needed.
@@ -34,46 +34,50 @@ class Demo:
     report: Path
 
 
-def demo(
-    folder: str | os.PathLike[str] = "wattrig-demo", say: Callable[[str], None] = lambda _text: None
-) -> Demo:
+@checked
+def demo(folder: AnyPath = "wattrig-demo") -> Demo:
+    """Record a small workload here, train models on the bundled sample, and write a report, in `folder`."""
     folder = Path(folder)
     sample = sample_dataset(folder / "sample")
-    say("1. Recording a small workload on this machine")
-    recording = _record(folder / "recording", lambda text: say(f"   {text}"))
+    log.info("1. Recording a small workload on this machine")
+    recording = _record(folder / "recording")
 
-    say(f"2. Training on {len(sample.run_ids())} programs simulated by HotSniper, with power from McPAT")
+    log.info(f"2. Training on {len(sample.run_ids())} programs simulated by HotSniper, with power from McPAT")
     models = {}
     for features, description in _FEATURE_SETS.items():
         for family in ("linear", "ffnn"):
-            say(f"   {family}, with {description}")
+            log.info(f"   {family}, with {description}")
             model = models[f"{family}-{features}"] = train(sample, family, features=features)
             model.save(folder / "models" / f"{family}-{features}.json")
 
-    say("3. Writing the report")
+    log.info("3. Writing the report")
     shown = [folder / "models" / f"{name}.json" for name in models] + ([recording] if recording else [])
     return Demo(recording, sample.path, models, report(shown, folder / "report.html"))
 
 
-def _record(path: Path, say: Callable[[str], None]) -> Path | None:
+def _say(text: str) -> None:
+    log.info("   %s", text)
+
+
+def _record(path: Path) -> Path | None:
     if sys.platform != "linux":
-        say("Skipped: recording needs Linux.")
+        _say("Skipped: recording needs Linux.")
         return None
     from collector.live import record
 
     try:
         recording = record(path, [sys.executable, "-I", "-S", "-c", _WORKLOAD], workload="demo/phases")
     except WattrigError as error:
-        say(f"Nothing could be recorded. {error}")
+        _say(f"Nothing could be recorded. {error}")
         return None
     for recorded in recording.runs:
         if recorded.status == "failed":
-            say(f"The recording failed. {recorded.cause}")
+            _say(f"The recording failed. {recorded.cause}")
         else:
             run = Dataset(path).run(recorded.run_id)
             names = dict.fromkeys(name for stream in run.counters.values() for name in stream.columns)
-            say(f"{recorded.samples:,} samples in {recorded.seconds:.1f} s of {', '.join(names)}")
-            say(f"Power: {', '.join(run.sensors) or 'none, so this recording cannot train a model'}")
+            _say(f"{recorded.samples:,} samples in {recorded.seconds:.1f} s of {', '.join(names)}")
+            _say(f"Power: {', '.join(run.sensors) or 'none, so this recording cannot train a model'}")
     for note in recording.notes:
-        say(note)
+        _say(note)
     return path

@@ -16,7 +16,6 @@ from typing import Any, ParamSpec, Self, TypeVar
 from collector.errors import InputError, unknown
 
 Arguments = ParamSpec("Arguments")
-Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 AnyPath = str | os.PathLike[str]
@@ -33,13 +32,13 @@ def _check_names(given: Iterable[str], known: Collection[str], owner: str) -> No
             raise UnknownOptionError(str(unknown(f"option of {owner}", name, known)))
 
 
-def several(given: Item | Iterable[Item] | None) -> tuple[Item, ...]:
+def several(given: Any) -> tuple[Any, ...]:
     """One name, path or object stands for a list of one, and None for an empty one."""
     if given is None:
         return ()
     # Records can be iterated over, but are not lists.
     is_list = isinstance(given, Iterable) and not isinstance(given, str) and not hasattr(given, "model_dump")
-    return tuple(given) if is_list else (given,)  # type: ignore[arg-type,return-value]
+    return tuple(given) if is_list else (given,)
 
 
 def option(default: Any, help: str, *flags: str, metavar: str | None = None, kind: Any = str) -> Any:

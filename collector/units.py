@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, product
+from numbers import Real
 
 from collector.errors import InputError
 
@@ -33,6 +34,11 @@ def parse_duration_ns(text: str) -> int:
 
 def parse_hertz(text: str) -> float:
     return _quantity(text, _HERTZ, "frequency", "100Hz, 10kHz or 2.4GHz")
+
+
+def megahertz(frequency: object) -> float:
+    """A number of MHz, or text with a unit."""
+    return float(frequency) if isinstance(frequency, Real) else parse_hertz(str(frequency)) / 1e6
 
 
 def parse_cpus(text: str) -> list[int]:

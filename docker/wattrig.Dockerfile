@@ -12,6 +12,7 @@ RUN apt-get update \
 
 COPY pyproject.toml README.md LICENSE /src/
 COPY collector /src/collector
+COPY wattrig /src/wattrig
 COPY simconfigs /src/simconfigs
 COPY benchmarks /src/benchmarks
 RUN python3 -m venv /opt/wattrig && /opt/wattrig/bin/pip install --no-cache-dir /src

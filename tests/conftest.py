@@ -16,6 +16,8 @@ settings.load_profile("seeded")
 # A shell's `&` makes children ignore Ctrl-C, which the commands under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 SHARED_DATA = Path(os.environ.get("WATTRIG_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
 

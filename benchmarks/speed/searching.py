@@ -105,7 +105,7 @@ def pymoo_with_perceptrons(folder: Path) -> Callable[[], Measured]:
     from pymoo.optimize import minimize
     from sklearn.model_selection import GroupKFold
 
-    from collector.modeling.network import dense_macs
+    from collector.modeling.architecture import dense_macs
 
     x, y, workload = np.load(folder / "rows.npz").values()
     held = np.isin(workload, HOLDOUT)

@@ -17,6 +17,13 @@ AnonymiseOption = Annotated[
     bool, typer.Option("--anonymise", "--anonymize", help="Strip host names, user names and paths.")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+HoldoutOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="W1,W2",
+        help="Workloads to test on: names, globs, suite:NAME or none. [default: a quarter of each suite]",
+    ),
+]
 ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A model's JSON file.")]
 
 

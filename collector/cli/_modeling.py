@@ -1,58 +1,14 @@
-"""What the commands that train and apply models share: options, and errors as text."""
+"""What the commands that train and apply models share: their errors, as text and as JSON."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
-
-from collector.cli._flags import comma_list
 from collector.cli._output import columns
-from collector.units import parse_hertz
 
 if TYPE_CHECKING:
-    from collector.dataset.query import QueryOptions
     from collector.modeling import Errors, Evaluation
 
-HoldoutOption = Annotated[
-    list[str] | None,
-    typer.Option(
-        metavar="W1,W2",
-        help="Workloads to test on: names, globs, suite:NAME or none. [default: a quarter of each suite]",
-    ),
-]
-TargetOption = Annotated[
-    str | None, typer.Option(help="Which power: core, package, node, package-minus-idle, core:total...")
-]
-FeaturesOption = Annotated[
-    list[str] | None,
-    typer.Option(metavar="A,B", help="Feature sets (paper...), names or globs. [default: all]"),
-]
-PeriodOption = Annotated[str | None, typer.Option(help="A row's length, such as 1ms, or 'run'.")]
-RoiOption = Annotated[bool, typer.Option("--roi", help="Only the region of interest.")]
-WorkloadOption = Annotated[
-    list[str] | None, typer.Option(metavar="A,B", help="Only these: names, globs or suite:NAME.")
-]
-MachineOption = Annotated[
-    list[str] | None, typer.Option(metavar="A,B", help="Only these machine types or hosts.")
-]
-FrequencyOption = Annotated[list[str] | None, typer.Option(metavar="F,G", help="Only these, such as 2GHz.")]
 
 _MOST_WORKLOADS_SHOWN = 20
-
-
-def filters(
-    workload: list[str] | None, machine: list[str] | None, frequency: list[str] | None
-) -> "QueryOptions":
-    return {
-        "workloads": comma_list(workload),
-        "machines": comma_list(machine),
-        "frequencies_mhz": [parse_hertz(each) / 1e6 for each in comma_list(frequency)],
-    }
-
-
-def table_options(
-    target: str | None, features: list[str] | None, period: str | None, roi: bool
-) -> "QueryOptions":
-    return {"target": target, "features": comma_list(features) or None, "period": period, "roi": roi}
 
 
 def _line(name: str, errors: "Errors") -> list[object]:

@@ -5,7 +5,7 @@ import typer
 
 from collector.cli._flags import JsonOption
 from collector.cli._modeling import errors_json
-from collector.cli._output import columns, remark, show
+from collector.cli._output import columns, show
 
 
 def command(
@@ -17,7 +17,7 @@ def command(
     """Record a workload here, train models on the bundled sample, and write a report."""
     from collector.demo import demo
 
-    result = demo(output, remark)
+    result = demo(output)
     models = {
         name: {"macs": model.macs, "holdout": errors_json(model.holdout)}
         for name, model in result.models.items()

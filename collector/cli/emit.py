@@ -67,8 +67,7 @@ def command(
     from collector.modeling.emit import emit
 
     result = emit(model, format, output, name=name, dataset=dataset, measure=measure)
-    for note in result.notes:
-        remark(note)
+    remark(*result.notes)
     summary = vars(result).copy()
     if accuracy := result.accuracy:
         errors = {"model": accuracy.model.model_dump(), "emitted": accuracy.emitted.model_dump()}

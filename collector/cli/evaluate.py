@@ -1,62 +1,43 @@
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
-from collector.cli._flags import DatasetArgument, JsonOption
+from collector.cli._flags import DatasetArgument, JsonOption, with_flags
 from collector.cli._modeling import (
-    FrequencyOption,
-    MachineOption,
-    PeriodOption,
-    RoiOption,
-    TargetOption,
-    WorkloadOption,
     errors_json,
     errors_text,
-    filters,
 )
 from collector.cli._output import remark, show
+from collector.dataset.query import Query
 
 _TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".gz", ".parquet", ".pq"}
 
 
+@with_flags(without={"features"})
 def command(
     model: Annotated[
         Path,
         typer.Argument(metavar="MODEL", help="A model's JSON file, or a CSV or Parquet file of predictions."),
     ],
     dataset: DatasetArgument,
-    target: TargetOption = None,
-    period: PeriodOption = None,
-    level: Annotated[
-        Literal["core", "socket", "machine"] | None,
-        typer.Option(help="What a row of the predictions covers."),
-    ] = None,
-    roi: RoiOption = False,
-    workload: WorkloadOption = None,
-    machine: MachineOption = None,
-    frequency: FrequencyOption = None,
+    *,
+    query: Query,
     as_json: JsonOption = False,
 ) -> None:
     """Score a model, or a file of anyone's predictions, against a dataset's measured power."""
-    from collector.modeling import Model, evaluate, evaluate_predictions
+    from collector.modeling import Model, evaluate
 
-    query = filters(workload, machine, frequency) | {
-        "target": target,
-        "period": period,
-        "level": level,
-        "roi": roi,
-    }
     if model.suffix.lower() in _TABLE_SUFFIXES:
         from collector.importers.cells.delimited import read_table
 
         predictions, notes = read_table(model)
-        evaluation, loaded = evaluate_predictions(predictions, dataset, **query), None
+        evaluation, loaded = evaluate(predictions, dataset, query=query), None
     else:
         loaded, notes = Model.load(model), []
-        evaluation = evaluate(loaded, dataset, **query)
-    for note in (notes := notes + evaluation.notes):
-        remark(note)
+        evaluation = evaluate(loaded, dataset, query=query)
+    notes += evaluation.notes
+    remark(*notes)
     result = {
         "holdout": errors_json(evaluation),
         "macs": loaded and loaded.macs,

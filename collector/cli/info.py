@@ -55,8 +55,9 @@ def _stream_row(stream: "StreamQuality") -> list[object]:
 def _text(overview: "Overview", most: int | None, *, verified: bool) -> str:
     def section(title: str, lines: list[str], header_lines: int = 0) -> str:
         shown = lines[: most and most + header_lines]
-        rest = [f"... and {len(lines) - len(shown):,} more; --all lists them"] * (len(shown) < len(lines))
-        return "\n  ".join([title, *shown, *rest]) if len(lines) > header_lines else ""
+        if len(shown) < len(lines):
+            shown.append(f"... and {len(lines) - len(shown):,} more; --all lists them")
+        return "\n  ".join([title, *shown]) if len(lines) > header_lines else ""
 
     def names(title: str, items: list[str]) -> str:
         line = f"{title}: {', '.join(items)}" if items else ""
@@ -86,6 +87,6 @@ def _text(overview: "Overview", most: int | None, *, verified: bool) -> str:
         "\n".join(filter(None, contents)),
         section("Spread between repeats", repeats.splitlines(), 1),
         section("Concerns", [each.sentence(len(stored)) for each in overview.concerns]),
-        section("Damaged", overview.damaged) or "Every file matches its checksum." * verified,
+        section("Damaged", overview.damaged) or ("Every file matches its checksum." if verified else ""),
     ]
     return "\n\n".join(filter(None, parts))

@@ -3,36 +3,26 @@ from typing import Annotated
 
 import typer
 
-from collector.cli._flags import DatasetArgument, JsonOption, ModelArgument
-from collector.cli._modeling import (
-    FrequencyOption,
-    MachineOption,
-    PeriodOption,
-    RoiOption,
-    WorkloadOption,
-    filters,
-)
+from collector.cli._flags import DatasetArgument, JsonOption, ModelArgument, with_flags
 from collector.cli._output import remark, show
+from collector.dataset.query import Query
 
 
+@with_flags(without={"features", "level", "target"})
 def command(
     model: ModelArgument,
     dataset: DatasetArgument,
     output: Annotated[Path, typer.Option("-o", "--output", metavar="TABLE", help="A .parquet or .csv file.")],
-    period: PeriodOption = None,
-    roi: RoiOption = False,
-    workload: WorkloadOption = None,
-    machine: MachineOption = None,
-    frequency: FrequencyOption = None,
+    *,
+    query: Query,
     as_json: JsonOption = False,
 ) -> None:
     """Estimate the power of each row of a dataset, which needs counters only."""
-    from collector.modeling import predict
+    from collector.modeling.prediction import Predicted, predict
 
-    query = filters(workload, machine, frequency) | {"period": period, "roi": roi}
-    result = predict(model, dataset, output, **query)
-    for note in result.notes:
-        remark(note)
+    result = predict(model, dataset, output, query=query)
+    assert isinstance(result, Predicted)
+    remark(*result.notes)
     lines = [f"Wrote {result.rows:,} rows to {result.table}."]
     if result.out_of_range_rows:
         lines.append(

@@ -3,27 +3,22 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from collector.cli._flags import DatasetArgument, JsonOption, comma_list
-from collector.cli._modeling import (
-    FeaturesOption,
-    FrequencyOption,
+from collector.cli._flags import (
+    DatasetArgument,
     HoldoutOption,
-    MachineOption,
-    PeriodOption,
-    RoiOption,
-    TargetOption,
-    WorkloadOption,
-    filters,
-    table_options,
+    JsonOption,
+    assignments,
+    comma_list,
+    with_flags,
 )
-from collector.cli._output import columns, remark, show
-from collector.errors import InputError
+from collector.cli._output import columns, show
+from collector.dataset.query import Query
 
 if TYPE_CHECKING:
-    from collector.execution.slurm import Slurm
     from collector.modeling.search import Point, Search, Trained
 
 
+@with_flags(without={"level"})
 def command(
     dataset: DatasetArgument,
     output: Annotated[
@@ -40,13 +35,6 @@ def command(
         Literal["fast", "paper"], typer.Option(help="paper: as Sagi et al., with 100 fits an architecture.")
     ] = "fast",
     holdout: HoldoutOption = None,
-    target: TargetOption = None,
-    features: FeaturesOption = None,
-    period: PeriodOption = None,
-    roi: RoiOption = False,
-    workload: WorkloadOption = None,
-    machine: MachineOption = None,
-    frequency: FrequencyOption = None,
     seed: Annotated[int, typer.Option(help="Decides the holdout, the folds and all that is drawn.")] = 0,
     jobs: Annotated[
         int | None, typer.Option("-j", "--jobs", help="Workers. [default: one per CPU, or 50 with Slurm]")
@@ -55,12 +43,13 @@ def command(
         list[str] | None,
         typer.Option(metavar="KEY=VALUE,...", help="Work in Slurm jobs, such as time=2h,partition=short."),
     ] = None,
+    *,
+    query: Query,
     as_json: JsonOption = False,
 ) -> None:
     """Find the networks that trade error against cost best, and train each."""
     from collector.modeling.search import search
 
-    query = filters(workload, machine, frequency) | table_options(target, features, period, roi)
     found = search(
         dataset,
         output,
@@ -71,27 +60,13 @@ def command(
         holdout=comma_list(holdout),
         seed=seed,
         jobs=jobs,
-        slurm=_slurm(comma_list(slurm)) if slurm else None,
-        tell=remark,
-        **query,
+        slurm=assignments((each.partition("=")[::2] for each in comma_list(slurm)), "--slurm")
+        if slurm
+        else None,
+        query=query,
     )
     result = {"evaluated": found.evaluated} | found.model_dump(exclude={"format", "trials"})
     show(result, _text(found, output), as_json=as_json)
-
-
-def _slurm(settings: list[str]) -> "Slurm":
-    from pydantic import ValidationError
-
-    from collector.execution.slurm import Slurm
-
-    try:
-        return Slurm.model_validate(dict(setting.partition("=")[::2] for setting in settings))
-    except ValidationError as error:
-        first = error.errors()[-1]
-        raise InputError(
-            f"--slurm {first['loc'][0]}: {first['msg']}. "
-            "Give time, and any of memory, partition, account, qos and max_queued, such as time=2h,qos=short."
-        ) from None
 
 
 def _errors(trained: "Trained") -> tuple[float | None, ...]:

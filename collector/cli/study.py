@@ -4,21 +4,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from collector.cli._flags import JsonOption
-from collector.cli._modeling import (
-    FeaturesOption,
-    FrequencyOption,
-    MachineOption,
-    PeriodOption,
-    RoiOption,
-    TargetOption,
-    WorkloadOption,
-    filters,
-    table_options,
-)
+from collector.cli._flags import JsonOption, with_flags
 from collector.cli._output import columns, remark, show
+from collector.dataset.query import Query
 from collector.errors import InputError
-from collector.units import parse_hertz
+from collector.modeling.settings import StudySettings
 
 if TYPE_CHECKING:
     from collector.modeling.studies import Study
@@ -27,6 +17,7 @@ _PAGES = (".html", ".htm")
 _TABLES = (".csv", ".parquet")
 
 
+@with_flags(without={"level"})
 def command(
     kind: Annotated[str, typer.Argument(metavar="KIND", help="One of the kinds above.")],
     datasets: Annotated[list[Path], typer.Argument(metavar="DATASET...", help="Dataset folders.")],
@@ -42,34 +33,9 @@ def command(
     save: Annotated[
         Path | None, typer.Option(metavar="MODEL.json", help="Keep the model of a kind marked *.")
     ] = None,
-    model: Annotated[
-        str | None, typer.Option(help="physical, linear, poly, ffnn or auto. [default: physical]")
-    ] = None,
-    max_counters: Annotated[
-        int | None,
-        typer.Option("--max-counters", "--max-features", "-k", help="For counters: the most to choose."),
-    ] = None,
-    pmu: Annotated[
-        str | None,
-        typer.Option(
-            metavar="TYPE", help="For counters: the processor that must count them at once, or none."
-        ),
-    ] = None,
-    reference: Annotated[
-        str | None, typer.Option(metavar="F0", help="For frequency, such as 2GHz. [default: the middle one]")
-    ] = None,
-    steady_state: Annotated[
-        bool, typer.Option("--steady-state", help="Leave out the ramps at the ends of each run.")
-    ] = False,
-    target: TargetOption = None,
-    features: FeaturesOption = None,
-    period: PeriodOption = None,
-    roi: RoiOption = False,
-    workload: WorkloadOption = None,
-    machine: MachineOption = None,
-    frequency: FrequencyOption = None,
-    folds: Annotated[int, typer.Option(help="How many parts the workloads are held out in.")] = 4,
-    seed: Annotated[int, typer.Option(help="Decides the folds and the draws.")] = 0,
+    *,
+    query: Query,
+    settings: StudySettings,
     as_json: JsonOption = False,
 ) -> None:
     """Study counters, training data or machines, with a table and a plot.
@@ -96,24 +62,11 @@ def command(
     if save and not KINDS[kind].has_models:
         having = ", ".join(name for name, each in KINDS.items() if each.has_models)
         raise InputError(f"The study {kind} makes no model to --save. These do: {having}.")
-    query = filters(workload, machine, frequency) | table_options(target, features, period, roi)
-    result = study(
-        kind,
-        datasets,
-        model=model,
-        max_counters=max_counters,
-        pmu=pmu,
-        reference_mhz=parse_hertz(reference) / 1e6 if reference else None,
-        steady_state=steady_state,
-        folds=folds,
-        seed=seed,
-        **query,
-    )
+    result = study(kind, datasets, settings=settings, query=query)
     for file in files:
         _write(result, file)
     models = result.save_models(save) if save else []
-    for note in result.notes:
-        remark(note)
+    remark(*result.notes)
     findings = [
         {"machine": name or None, "text": finding.text} | finding.facts
         for name, finding in result.findings.items()
@@ -148,6 +101,8 @@ def _write(result: "Study", file: Path) -> None:
 def _text(result: "Study") -> str:
     parts = []
     for machine, finding in result.findings.items():
-        title = result.title + f": {machine}" * bool(machine) + f" ({finding.unit})" * bool(finding.unit)
+        title = f"{result.title}: {machine}" if machine else result.title
+        if finding.unit:
+            title += f" ({finding.unit})"
         parts += [title, columns(*finding.table()), fill(finding.text, 100, break_on_hyphens=False)]
     return "\n\n".join([*parts, result.method])

@@ -13,3 +13,4 @@ from collector.dataset.schema import Span as Span
 from collector.dataset.schema import Stream as Stream
 from collector.dataset.schema import make_run_id as make_run_id
 from collector.dataset.store import Dataset as Dataset
+from collector.dataset.table import Table as Table

@@ -7,21 +7,13 @@ from itertools import pairwise
 import numpy as np
 
 from collector.arrays import Doubles, Flags, Integers
+from collector.dataset.rows import Rows
 
+Series = tuple[str, int]  # a label and an index
 Amounts = Integers | Doubles
 
 # A window cut from an interval this many times its length shows an average, not its own activity.
 _COARSE = 2.5
-
-
-@dataclass(frozen=True)
-class Intervals:
-    """Rows of a stream, in order of series (a CPU, socket or domain) and then of time. NaN is missing."""
-
-    series: Mapping[int, slice]
-    start: Integers
-    end: Integers
-    values: Mapping[str, Amounts]
 
 
 @dataclass(frozen=True)
@@ -40,8 +32,8 @@ class _Overlap:
     tail of any row that crosses its second.
     """
 
-    def __init__(self, rows: Intervals, edges: Integers) -> None:
-        self._lengths = rows.end - rows.start
+    def __init__(self, rows: Rows, edges: Integers) -> None:
+        self._lengths = rows.stop - rows.start
         parts = list(rows.series.values())
         # For each series and edge: the first row that starts at or after the edge.
         after = np.array([rows.start[part].searchsorted(edges) + part.start for part in parts])
@@ -50,7 +42,7 @@ class _Overlap:
 
         self._before = after - 1
         is_own = self._before >= [[part.start] for part in parts]
-        self._tail_ns = np.maximum(rows.end.take(self._before) - edges, 0) * is_own
+        self._tail_ns = np.maximum(rows.stop.take(self._before) - edges, 0) * is_own
         self._uncrossed = np.flatnonzero(self._tail_ns == 0)
         crossing_ns = self._lengths.take(self._before)
         self._tail_shares = self._tail_ns / crossing_ns
@@ -83,12 +75,12 @@ class _Coincidence:
         self._window_ns = np.diff(edges)
 
     @staticmethod
-    def holds(rows: Intervals, edges: Integers) -> bool:
+    def holds(rows: Rows, edges: Integers) -> bool:
         windows = len(edges) - 1
         return (
             all(part.stop - part.start == windows for part in rows.series.values())
             and bool((rows.start.reshape(-1, windows) == edges[:-1]).all())
-            and bool((rows.end.reshape(-1, windows) == edges[1:]).all())
+            and bool((rows.stop.reshape(-1, windows) == edges[1:]).all())
         )
 
     def total(self, amounts: Amounts) -> Amounts:
@@ -104,26 +96,33 @@ def _as_slice(numbers: list[int]) -> slice | list[int]:
     return slice(first, stop) if numbers == list(range(first, stop)) else numbers
 
 
-def align(blocks: Iterable[Intervals], edges: Integers, series: int, averaged: Mapping[str, bool]) -> Aligned:
-    """Sum each named column over each window, or take its time-weighted mean if `averaged`."""
+def align(
+    blocks: Iterable[Rows], edges: Integers, series: Mapping[Series, int], averaged: Mapping[str, bool]
+) -> Aligned:
+    """Sum each named column over each window, or take its time-weighted mean if `averaged`.
+
+    `series` numbers each label and index. Within a block, an index's rows lie together and in order of time.
+    """
     window_ns = np.diff(edges)
-    shape = (series, len(window_ns))
+    shape = (len(series), len(window_ns))
     totals = {name: np.zeros(shape) for name in averaged}
     covered_ns, coarse = np.zeros(shape), np.zeros(shape, np.bool_)
     for rows in blocks:
         parts = rows.series.values()
         first = max(edges.searchsorted(min(rows.start[part.start] for part in parts), "right") - 1, 0)
-        last = edges.searchsorted(max(rows.end[part.stop - 1] for part in parts))
+        last = edges.searchsorted(max(rows.stop[part.stop - 1] for part in parts))
         near = edges[first : last + 1]
         overlap = _Coincidence(near) if _Coincidence.holds(rows, near) else _Overlap(rows, near)
-        cells = _as_slice(list(rows.series)), slice(first, last)
+        cells = _as_slice([series[rows.label, index] for index in rows.series]), slice(first, last)
         covered_ns[cells] += overlap.time()
         coarse[cells] |= overlap.coarse
         lengths: Doubles | None = None
         for name, is_mean in averaged.items():
             amounts = rows.values[name]
+            if rows.missing is not None and rows.missing.any():
+                amounts = np.where(rows.missing, np.nan, amounts)
             if is_mean:
-                lengths = (rows.end - rows.start).astype(np.float64) if lengths is None else lengths
+                lengths = (rows.stop - rows.start).astype(np.float64) if lengths is None else lengths
                 amounts = np.multiply(amounts, lengths)
             totals[name][cells] += overlap.total(amounts)
 

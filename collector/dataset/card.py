@@ -12,7 +12,7 @@ from collector.dataset import features, quality
 from collector.dataset.schema import FORMAT, Column, Feature, Run
 from collector.dataset.table import Table
 from collector.dataset.table_file import inert_names
-from collector.units import format_duration
+from collector.units import format_duration, listed
 
 _MOST_LISTED = 60
 _KEYS = {
@@ -61,18 +61,22 @@ def _columns(table: Table, runs: Sequence[Run], names: list[str]) -> dict[str, d
     known |= {feature.name: _derived(runs, feature) for feature in table.features}
     for name, target in table.power_columns.items():
         known[name] = {"role": "power", "unit": "W", "meaning": f"Mean `{target}` power. Not an input."}
-    meaning = f"Mean `{table.target}` power: what to predict." if table.target else "No power at this level."
-    if table.target and not table.target.fits(table.level):
-        meaning += f" Repeated on each {table.level} of the {table.target.level}: do not add it up."
+    meaning = (
+        f"Mean `{table.spec.target}` power: what to predict."
+        if table.spec.target
+        else "No power at this level."
+    )
+    if table.spec.target and not table.spec.target.fits(table.spec.level):
+        meaning += f" Repeated on each {table.spec.level} of the {table.spec.target.level}: do not add it up."
     known[POWER] = {"role": "target", "unit": "W", "meaning": meaning}
     return {name: known.get(name, {"role": "setting", "meaning": "A swept value."}) for name in names}
 
 
 def _evaluate_options(table: Table) -> list[str]:
     """What makes `evaluate` lay out the same rows."""
-    options = ["--level", table.level]
-    if table.target:
-        options += ["--target", str(table.target)]
+    options = ["--level", table.spec.level]
+    if table.spec.target:
+        options += ["--target", str(table.spec.target)]
     if table.query.period:
         options += ["--period", table.query.period]
     return [*options, "--roi"] if table.query.roi else options
@@ -93,13 +97,15 @@ def metadata(table: Table, runs: Sequence[Run], names: list[str]) -> dict[str, A
         "dataset_format": FORMAT,
         "rows": 0,
         "runs": len(runs),
-        "level": table.level,
-        "period": "run" if table.whole_runs else table.period_ns and format_duration(table.period_ns),
-        "period_ns": table.period_ns,
+        "level": table.spec.level,
+        "period": "run"
+        if table.spec.whole_runs
+        else table.spec.period_ns and format_duration(table.spec.period_ns),
+        "period_ns": table.spec.period_ns,
         "timed": any(run.time != "none" for run in runs),
         "region_of_interest_only": table.query.roi,
         "evaluate_options": _evaluate_options(table),
-        "target": table.target and str(table.target),
+        "target": table.spec.target and str(table.spec.target),
         "leakage": table.leakage,
         "columns": _columns(table, runs, names),
         "counters": {name: column.model_dump(exclude_none=True) for name, column in table.columns.items()},
@@ -127,10 +133,6 @@ def _text(value: object) -> str:
 def _grid(header: list[str], rows: list[list[object]]) -> str:
     lines = [header, ["---"] * len(header), *([_text(cell) for cell in row] for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-
-def _some(items: list[str]) -> list[str]:
-    return items[:_MOST_LISTED] + [f"and {len(items) - _MOST_LISTED} more"] * (len(items) > _MOST_LISTED)
 
 
 def _example(file_name: str, about: dict[str, Any]) -> str:
@@ -203,7 +205,7 @@ def _provenance(about: dict[str, Any]) -> str:
     for name, each in about["sensors"].items():
         period = format_duration(each["period_ns"]) if "period_ns" in each else None
         sensors.append([name, each.get("source"), period, each.get("leakage")])
-    workloads = _text(", ".join(_some(about["workloads"])) or "unlabelled")
+    workloads = _text(listed(about["workloads"], _MOST_LISTED) or "unlabelled")
     return f"""{_grid(["Source", "Machine", "Runs", "Versions"], sources)}
 
 {_grid(["Power sensor", "Read from", "Period", "Leakage"], sensors)}
@@ -219,7 +221,9 @@ def data_card(file_name: str, about: dict[str, Any]) -> str:
         [name, each["role"], each.get("unit"), each.get("meaning") or f"`{each['formula']}`"]
         for name, each in about["columns"].items()
     ]
-    caveats = "\n".join(f"- {_text(caveat)}" for caveat in _some(about["caveats"])) or "None found."
+    caveats = "\n".join(f"- {_text(caveat)}" for caveat in about["caveats"][:_MOST_LISTED]) or "None found."
+    if more := about["caveats"][_MOST_LISTED:]:
+        caveats += f"\n- and {len(more)} more"
     return f"""# {_text(file_name)}
 
 Exported by wattrig {about["wattrig"]}. Rows: {about["rows"]:,}. Runs: {about["runs"]:,}.

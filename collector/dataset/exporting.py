@@ -1,23 +1,23 @@
 """Handing a dataset over as one tidy table, with its table of runs and its data card."""
 
-import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Unpack
 
 import pyarrow as pa
 
 from collector.dataset import card
 from collector.dataset.anonymise import Anonymiser, anonymous_id
+from collector.dataset.holdout import Holdout, training_split
 from collector.dataset.overview import run_line
-from collector.dataset.query import QueryOptions
+from collector.dataset.query import Query
 from collector.dataset.schema import Run, Scalar
 from collector.dataset.store import Dataset
 from collector.dataset.table import LABEL, scalar_type
 from collector.dataset.table_file import check_suffix, write_table
 from collector.errors import InputError
 from collector.files import write_text
+from collector.options import AnyPath, spread
 
 
 @dataclass(frozen=True)
@@ -33,33 +33,40 @@ class Exported:
     notes: list[str]
 
 
+@spread()
 def export(
-    dataset: str | os.PathLike[str],
-    path: str | os.PathLike[str],
+    dataset: AnyPath,
+    path: AnyPath,
     *,
-    split: Callable[[pa.RecordBatch], pa.Array] | None = None,
+    split: bool = False,
+    holdout: Holdout = (),
+    seed: int | None = None,
     anonymise: bool = False,
-    **query: Unpack[QueryOptions],
+    query: Query,
 ) -> Exported:
-    """Write `NAME.parquet` or `NAME.csv`, and beside it `NAME.runs.*` and `NAME.card.md`.
+    """Write a table as `NAME.parquet` or `NAME.csv`, and beside it `NAME.runs.*` and `NAME.card.md`.
 
-    `split` gives each row's side of a train and holdout division, as `modeling.training_split` does.
-    `anonymise` strips host names, user names and paths from all three files.
+    `split` adds each row's side of the division that `train` makes; `holdout` and `seed` are as for `train`,
+    and imply it. `anonymise` strips host names, user names and paths from all three files.
     """
     path = Path(path)
     check_suffix(path)
     source = Dataset(dataset)
     all_runs = source.runs()
-    table = source.table(all_runs, **query)
+    table = source.table(all_runs, query=query)
+    sides_of = None
+    if split or holdout or seed is not None:
+        trained_on = source.table(all_runs, query=query, level=None, features=query.features or "all")
+        sides_of = training_split(trained_on, holdout, seed or 0)
     anonymiser = Anonymiser(all_runs) if anonymise else None
     runs = list(map(anonymiser.run, table.runs)) if anonymiser else table.runs
-    schema = table.schema.append(pa.field("split", LABEL)) if split else table.schema
+    schema = table.schema.append(pa.field("split", LABEL)) if sides_of else table.schema
     about = card.metadata(table, runs, schema.names)
 
     def batches() -> Iterator[pa.RecordBatch]:
         for batch in table:
             about["rows"] += len(batch)
-            sides = [split(batch).cast(pa.string()).dictionary_encode()] if split else []
+            sides = [sides_of(batch).cast(pa.string()).dictionary_encode()] if sides_of else []
             shown = _anonymised(batch, anonymiser) if anonymiser else batch.columns
             yield pa.record_batch(shown + sides, schema)
         if not about["rows"]:
@@ -76,10 +83,10 @@ def export(
         card_path,
         about["rows"],
         len(runs),
-        table.level,
-        table.period_ns,
+        table.spec.level,
+        table.spec.period_ns,
         about["target"],
-        table.notes,
+        [note.sentence() for note in table.notes],
     )
 
 

@@ -42,6 +42,20 @@ PAPER = [
 """The 14 features of Sagi et al. (2022), on Sniper's statistics."""
 
 
+def derived(
+    features: Sequence[Feature],
+    run: Run,
+    raw: Mapping[str, Doubles],
+    seconds: Doubles,
+    rates: Iterable[str] = (),
+) -> dict[str, Doubles]:
+    """Features from the raw columns of rows that last `seconds`. `rates` are per second."""
+    amounts = {**raw, SECONDS: seconds} | {name: raw[name] * seconds for name in rates if name in raw}
+    if FREQUENCY in raw:
+        amounts[CLOCK_CYCLES] = raw[FREQUENCY] * 1e6 * seconds
+    return {each.name: compute(as_defined_by(run, each), amounts) for each in features}
+
+
 def compute(feature: Feature, amounts: Mapping[str, Doubles]) -> Doubles:
     """A feature's value for each row. Nothing out of nothing, such as misses per load when idle, is 0."""
     numerator = _weighted_sum(feature.terms, amounts)

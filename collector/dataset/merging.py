@@ -1,6 +1,5 @@
 """Merging datasets, the bundled sample among them."""
 
-import os
 import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,11 +7,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from collector.dataset.anonymise import Anonymiser
-from collector.dataset.folders import new_stage, publish
+from collector.dataset.folders import attempts_folder, new_stage, publish
 from collector.dataset.integrity import damage, seal
 from collector.dataset.schema import Run
 from collector.dataset.store import Dataset
 from collector.errors import InputError, WattrigError
+from collector.options import AnyPath, checked, several
 
 
 @dataclass
@@ -21,12 +21,13 @@ class Merged:
     already_there: int = 0
 
 
-def merge(
-    sources: Iterable[str | os.PathLike[str]], destination: str | os.PathLike[str], *, anonymise: bool = False
-) -> Merged:
+@checked
+def merge(sources: AnyPath | Iterable[AnyPath], destination: AnyPath, *, anonymise: bool = False) -> Merged:
     """Copy the runs that `destination` lacks, failed ones too. With `anonymise`, the copy is fit to share."""
     runs = [
-        (dataset, run) for dataset in map(Dataset, sources) for run in dataset.runs() + dataset.failures()
+        (dataset, run)
+        for dataset in map(Dataset, several(sources))
+        for run in dataset.runs() + dataset.failures()
     ]
     target = Dataset.create(destination)
     if anonymise and (target.run_ids() or target.failed_ids()):
@@ -39,7 +40,7 @@ def merge(
         failed = run.status == "failed"
         folder = dataset.attempts(run.run_id)[-1] if failed else dataset.folder(run.run_id)
         copy = anonymiser.run(run) if anonymiser else run
-        place = target.path / "failed" / copy.run_id / "1" if failed else target.folder(copy.run_id)
+        place = attempts_folder(target.path, copy.run_id) / "1" if failed else target.folder(copy.run_id)
         is_new = copy.run_id not in target and not place.exists()
         if is_new and _copy(folder, run, copy, target, place, only_streams=anonymise):
             merged.added += 1
@@ -88,9 +89,10 @@ def _copy_under_new_id(source: Path, destination: Path, run_id: str) -> None:
             writer.write_table(group.set_column(0, "run_id", [[run_id] * len(group)]), len(group))
 
 
-def sample_dataset(path: str | os.PathLike[str]) -> Dataset:
-    """Add the sample's runs to the dataset at `path`, making it if need be."""
+@checked
+def sample_dataset(path: AnyPath) -> Dataset:
+    """Add the bundled sample, 32 programs simulated by HotSniper, to the dataset at `path`, new or old."""
     with TemporaryDirectory() as unpacked:
         shutil.unpack_archive(Path(__file__).with_name("sample.zip"), unpacked)
-        merge([unpacked], path)
+        merge(unpacked, path)
     return Dataset(path)

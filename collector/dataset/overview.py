@@ -1,7 +1,7 @@
 """What a dataset holds, as `info` and the dataset report show it."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -10,7 +10,9 @@ from collector.dataset.integrity import damage
 from collector.dataset.schema import FORMAT, Run, Scalar, Status
 from collector.dataset.store import Dataset, gc_paused
 from collector.errors import WattrigError
-from collector.units import SECOND_NS
+from collector.findings import Note
+from collector.options import AnyPath, checked
+from collector.units import SECOND_NS, counted
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,17 @@ class Overview:
     power_targets: list[str]
     streams: list[quality.StreamQuality]
     repeats: list[quality.Spread]
-    concerns: list[quality.Concern]
+    concerns: list[Note]
     damaged: list[str]  # a sentence for each file that cannot be trusted
+
+    def __repr__(self) -> str:
+        things: dict[str, Sized] = {
+            "run": self.runs,
+            "counter": self.counters,
+            "concern": self.concerns,
+            "damaged file": self.damaged,
+        }
+        return f"<Overview: {', '.join(counted(len(each), noun) for noun, each in things.items())}>"
 
 
 def run_line(run: Run) -> RunLine:
@@ -66,8 +77,9 @@ def run_line(run: Run) -> RunLine:
     )
 
 
+@checked
 @gc_paused()
-def info(path: str | os.PathLike[str], *, verify: bool = False) -> Overview:
+def info(path: AnyPath, *, verify: bool = False) -> Overview:
     """Describe a dataset from its runs' summaries. With `verify`, also check every file's checksum."""
     dataset = Dataset(path)
     runs: list[Run] = []

@@ -5,21 +5,27 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import cast
 
-from collector.dataset.schema import Level, Part, Run, within
+from collector.dataset.query import Level, within
+from collector.dataset.schema import Part, Run
 from collector.domains import DOMAINS, domain_named
 from collector.errors import unknown
 
+PACKAGE_MINUS_IDLE = "package-minus-idle"
 _PARTS: tuple[Part, ...] = ("dynamic", "total", "static")
 
 
 @dataclass(frozen=True)
 class PowerTarget:
+    """The power that a table holds as `power_w`, and that a model estimates."""
+
     domain: str
     part: Part = "total"
     sensor: str | None = None  # None: the primary sensor if it has the domain, else another
+    idle_w: float | None = None  # set for package power less this, with one core active
 
     def __str__(self) -> str:
-        return f"{self.sensor}/" * bool(self.sensor) + f"{self.domain}:{self.part}"
+        label = f"{self.domain if self.idle_w is None else PACKAGE_MINUS_IDLE}:{self.part}"
+        return f"{self.sensor}/{label}" if self.sensor else label
 
     @property
     def level(self) -> Level:
@@ -80,15 +86,20 @@ def _default_for(run: Run, level: Level | None) -> PowerTarget | None:
     return min((each for each in measured(run) if level is None or each.fits(level)), key=rank, default=None)
 
 
-def choose_target(runs: Sequence[Run], asked: str | None, level: Level | None) -> PowerTarget | None:
+def choose_target(
+    runs: Sequence[Run], asked: str | PowerTarget | None, level: Level | None
+) -> PowerTarget | None:
     """The target asked for, or the one that suits most runs. Simulated power is dynamic unless stated."""
     if asked is None:
         votes = Counter(filter(None, (_default_for(run, level) for run in runs)))
         return max(votes, key=votes.__getitem__, default=None)
-    sensor, _, rest = asked.strip().rpartition("/")
+    for target in [asked] if isinstance(asked, PowerTarget) else _readings_of(asked):
+        if any(map(target.source, runs)):
+            return target
+    raise unknown("power target", str(asked), {str(target) for run in runs for target in measured(run)})
+
+
+def _readings_of(text: str) -> list[PowerTarget]:
+    sensor, _, rest = text.strip().rpartition("/")
     domain, _, part = rest.lower().partition(":")
-    candidates = [PowerTarget(domain, each, sensor or None) for each in _PARTS if part in ("", each)]
-    users = {target: sum(target.source(run) is not None for run in runs) for target in candidates}
-    if not any(users.values()):
-        raise unknown("power target", asked, {str(target) for run in runs for target in measured(run)})
-    return next(target for target in candidates if users[target])
+    return [PowerTarget(domain, each, sensor or None) for each in _PARTS if part in ("", each)]

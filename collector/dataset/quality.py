@@ -8,6 +8,7 @@ from math import fsum, sqrt
 from collector.columns import FREQUENCY, VOLTAGE
 from collector.dataset.schema import Run, Sensor, Stream
 from collector.domains import domain_named
+from collector.findings import Note
 from collector.units import SECOND_NS, format_duration
 
 _FULL_COVERAGE = 0.99
@@ -39,19 +40,6 @@ class Spread:
     repeats: int
     mean_w: float
     spread_percent: float  # standard deviation over mean
-
-
-@dataclass(frozen=True)
-class Concern:
-    kind: str
-    text: str
-    run_ids: list[str]  # none for a concern about the dataset as a whole
-
-    def sentence(self, of_runs: int) -> str:
-        count = len(self.run_ids)
-        if count in (0, of_runs):
-            return self.text
-        return f"{self.text} ({self.run_ids[0]}{f' and {count - 1:,} more' * (count > 1)})"
 
 
 def _series_count(stream: Stream | Sensor) -> int:
@@ -157,7 +145,7 @@ def _sensor_concerns(name: str, sensor: Sensor) -> Iterator[tuple[str, str]]:
             yield "implausible sensor", f"{name} {label} exceeds {outer}, which contains it."
 
 
-def _counter_concerns(runs: Sequence[Run]) -> Iterator[Concern]:
+def _counter_concerns(runs: Sequence[Run]) -> Iterator[Note]:
     """A counter is constant, or another's duplicate, only if it is in every run that has it."""
     patterns = {
         (tuple(stream.columns), tuple(stream.summary.constant.items()), tuple(stream.summary.same_as.items()))
@@ -181,15 +169,15 @@ def _counter_concerns(runs: Sequence[Run]) -> Iterator[Concern]:
         else:
             twins[tuple(behaviour.items())].append(name)
     if never:
-        yield Concern("missing counters", f"Never counted: {', '.join(never)}.", [])
+        yield Note(f"Never counted: {', '.join(never)}.", "missing counters")
     if constant_names:
-        yield Concern("constant counters", f"The same in every row: {', '.join(constant_names)}.", [])
+        yield Note(f"The same in every row: {', '.join(constant_names)}.", "constant counters")
     for names_alike in twins.values():
         if len(names_alike) > 1:
-            yield Concern("duplicate counters", f"Equal in every row: {' = '.join(names_alike)}.", [])
+            yield Note(f"Equal in every row: {' = '.join(names_alike)}.", "duplicate counters")
 
 
-def concerns(runs: Sequence[Run], spreads: Sequence[Spread]) -> list[Concern]:
+def concerns(runs: Sequence[Run], spreads: Sequence[Spread]) -> list[Note]:
     affected: dict[tuple[str, str], list[str]] = defaultdict(list)
     for run in runs:
         found = [concern for name, stream in _streams(run) for concern in _timing_concerns(name, stream)]
@@ -201,11 +189,9 @@ def concerns(runs: Sequence[Run], spreads: Sequence[Spread]) -> list[Concern]:
             found.append(("partial", f"Cut short: {run.cause}"))
         for concern in found + [("note", note) for note in run.notes]:
             affected[concern].append(run.run_id)
-    of_runs = [Concern(kind, text, run_ids) for (kind, text), run_ids in affected.items()]
+    of_runs = [Note(text, kind, run_ids) for (kind, text), run_ids in affected.items()]
     of_repeats = [
-        Concern(
-            "repeats", f"Mean power varies by {it.spread_percent:.1f} % in {it.workload} ({it.case}).", []
-        )
+        Note(f"Mean power varies by {it.spread_percent:.1f} % in {it.workload} ({it.case}).", "repeats")
         for it in spreads
         if it.spread_percent > _WIDE_SPREAD_PERCENT
     ]

@@ -1,9 +1,11 @@
-"""Reading one stream's file, a stretch of time at a time."""
+"""Reading one stream, a stretch of time at a time."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -11,27 +13,45 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from collector.arrays import Integers
-from collector.dataset.align import Aligned, Intervals, align, distinct
+from collector.dataset.align import Aligned, Series, align, distinct
+from collector.dataset.folders import stream_path
+from collector.dataset.rows import Rows
 from collector.dataset.schema import Sensor, Stream
 from collector.errors import WattrigError
 
 
-class StreamReader:
-    """Rows with no time axis are read as if row n lasted from time n to n + 1."""
+class StreamReader(ABC):
+    """A stream's rows, wherever they are. `names` are its columns."""
 
-    def __init__(self, path: Path, stream: Stream | Sensor) -> None:
-        self.stream = stream
-        self.series = [
-            (label, index) for label, indexes in stream.summary.series.items() for index in indexes
-        ]
-        self._path = path
+    def __init__(self, stream: Stream | Sensor, names: list[str]) -> None:
+        self.stream, self.names = stream, names
+        pairs = ((label, index) for label, indexes in stream.summary.series.items() for index in indexes)
+        self.series: dict[Series, int] = {pair: number for number, pair in enumerate(pairs)}
         self._lag_ns = stream.lag_ns if isinstance(stream, Sensor) else 0
+
+    @abstractmethod
+    def blocks(self, names: Sequence[str], start: int, end: int) -> Iterable[Rows]:
+        """Rows that reach into a stretch of time, with the sensor's lag taken off."""
+
+    def align(
+        self, edges: Integers, averaged: Mapping[str, bool], labels: Container[str] | None = None
+    ) -> Aligned:
+        """With `labels`, the series of all others stay missing."""
+        blocks = self.blocks(list(averaged), edges[0], edges[-1])
+        wanted = (rows for rows in blocks if labels is None or rows.label in labels)
+        return align(wanted, edges, self.series, averaged)
+
+
+class FileReader(StreamReader):
+    def __init__(self, run_folder: Path, name: str, stream: Stream | Sensor) -> None:
+        self._name = name
+        self._path = stream_path(run_folder, name, is_power=isinstance(stream, Sensor))
         self._times = ["row"] if stream.summary.start_ns is None else ["start_ns", "end_ns"]
         labels = ["domain", "part"] if isinstance(stream, Sensor) else ["scope"]
         self._labels = labels if len(stream.summary.series) > 1 else []
         with self._naming_damage():
-            self._metadata = pq.read_metadata(path)
-        self.names: list[str] = self._metadata.schema.names
+            self._metadata = pq.read_metadata(self._path)
+        super().__init__(stream, self._metadata.schema.names)
 
     @contextmanager
     def _naming_damage(self) -> Iterator[None]:
@@ -60,9 +80,11 @@ class StreamReader:
     def span(self) -> tuple[int, int]:
         return min(start for start, _ in self._bounds), max(end for _, end in self._bounds)
 
-    def blocks(self, names: Sequence[str], start: int, end: int) -> Iterator[Intervals]:
-        """The row groups that reach into a stretch of time."""
-        keys = self._times + self._labels + ["index"] * (len(self.series) > 1)
+    def blocks(self, names: Sequence[str], start: int, end: int) -> Iterator[Rows]:
+        return chain.from_iterable(self._row_groups(names, start, end))
+
+    def _row_groups(self, names: Sequence[str], start: int, end: int) -> Iterator[list[Rows]]:
+        keys = [*self._times, *self._labels, *(["index"] if len(self.series) > 1 else [])]
         with (
             self._naming_damage(),
             pq.ParquetFile(
@@ -78,47 +100,39 @@ class StreamReader:
                     table = file.reader.read_row_group(
                         group, self._positions([*keys, *names]), use_threads=False
                     )
-                    yield self._intervals(table, names)
+                    yield list(self._rows(table, names))
 
     def _positions(self, names: Iterable[str]) -> list[int]:
         return [self.names.index(name) for name in names]
 
-    def _intervals(self, table: pa.Table, names: Sequence[str]) -> Intervals:
+    def _rows(self, table: pa.Table, names: Sequence[str]) -> Iterator[Rows]:
+        label, index = next(iter(self.series))
+        indexes = table["index"].to_numpy() if len(self.series) > 1 else np.full(len(table), index, np.int32)
         start, *end = (table[name].to_numpy() for name in self._times)
-        if self._lag_ns:
-            start, end = start - self._lag_ns, [end[0] - self._lag_ns]
         values = {name: table[name].to_numpy() for name in names}
-        return Intervals(self._series_of(table), start, end[0] if end else start + 1, values)
-
-    def _series_of(self, table: pa.Table) -> dict[int, slice]:
-        if len(self.series) == 1:
-            return {0: slice(0, len(table))}
+        rows = Rows(self._name, label, indexes, start, end[0] if end else None, values).shifted(-self._lag_ns)
+        if not self._labels:
+            yield rows
+            return
         labels = [table[name].combine_chunks() for name in self._labels]
-        index = table["index"].to_numpy()
-        changes = index[1:] != index[:-1]
-        for codes in (label.indices.to_numpy() for label in labels):
-            changes |= codes[1:] != codes[:-1]
-        position = {series: i for i, series in enumerate(self.series)}
-        found = {}
+        changes = np.any([np.diff(each.indices.to_numpy()) for each in labels], axis=0)
         for first, last in pairwise([0, *(np.flatnonzero(changes) + 1).tolist(), len(table)]):
-            label = ":".join(label[first].as_py() for label in labels) or self.series[0][0]
-            found[position[label, int(index[first])]] = slice(first, last)
-        return found
+            yield replace(
+                rows.take(slice(first, last)), label=":".join(each[first].as_py() for each in labels)
+            )
 
     def shared_edges(self) -> Integers | None:
         """The edges of the rows, unless each series keeps a clock of its own."""
         summary, (start, end) = self.stream.summary, self.span
         if summary.longest_row_ns * summary.rows == summary.measured_ns == (end - start) * len(self.series):
-            return np.arange(
-                start, end + 1, summary.longest_row_ns
-            )  # all rows are alike, and none is missing
+            # All rows are alike, and none is missing.
+            return np.arange(start, end + 1, summary.longest_row_ns)
         edges = []
-        for rows in self.blocks([], *self.span):
-            starts = distinct(rows.start)
-            if len(starts) > 1.5 * max(part.stop - part.start for part in rows.series.values()):
+        for group in self._row_groups([], start, end):
+            starts = distinct(np.concatenate([rows.start for rows in group]))
+            if len(starts) > 1.5 * max(
+                part.stop - part.start for rows in group for part in rows.series.values()
+            ):
                 return None
-            edges.append(distinct(np.concatenate((starts, rows.end))))
+            edges.append(distinct(np.concatenate([starts, *(rows.stop for rows in group)])))
         return np.concatenate(edges)
-
-    def align(self, edges: Integers, averaged: Mapping[str, bool]) -> Aligned:
-        return align(self.blocks(list(averaged), edges[0], edges[-1]), edges, len(self.series), averaged)

@@ -38,7 +38,7 @@ class Rows:
     def is_power(self) -> bool:
         return ":" in self.label
 
-    @property
+    @cached_property
     def stop(self) -> Integers:
         """`end`; with no time axis, as if row n lasted from time n to n + 1."""
         return self.start + 1 if self.end is None else self.end

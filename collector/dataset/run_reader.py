@@ -1,28 +1,29 @@
 """One run's streams on common windows, added up per core, socket or machine."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import get_args
+from typing import Generic, TypeVar, get_args
 
 import numpy as np
 
 from collector.arrays import Doubles, Flags, Integers
 from collector.columns import ENABLED, FREQUENCY, POWER, RUNNING, VOLTAGE
 from collector.dataset import power
-from collector.dataset.align import Aligned, irregular_windows, regular_windows
-from collector.dataset.layout import Layout, columns_at, scope_level, streams_at
-from collector.dataset.reader import StreamReader
-from collector.dataset.schema import Level, Run, Scope, Sensor, Stream, within
-from collector.dataset.store import Dataset
+from collector.dataset.align import Aligned, Series, irregular_windows, regular_windows
+from collector.dataset.query import Level, within
+from collector.dataset.reader import FileReader, StreamReader
+from collector.dataset.schema import Run, Scope, Sensor, Stream
+from collector.dataset.selection import TableSpec, columns_at, scope_level, streams_at
 from collector.errors import InputError
 from collector.units import SECOND_NS, format_duration
 
 # A nominal period is a median, so asking for 1s of rows that last 1.02 s is no request for more resolution.
-_PERIOD_SLACK = 1.1
+PERIOD_SLACK = 1.1
 _VALUES_PER_PIECE = 3_000_000
 _ROWS_READ_PER_PIECE = 4_100_000
 
+Reader = TypeVar("Reader", bound=StreamReader)
 Members = list[list[int]]
 
 
@@ -38,74 +39,73 @@ class Piece:
     watts: dict[str, Doubles] = field(default_factory=dict)
 
 
-def _pace_setters(run: Run, layout: Layout) -> dict[str, Stream | Sensor]:
+def _pace_setters(run: Run, spec: TableSpec) -> dict[str, Stream | Sensor]:
     """The streams that limit a table's period, each under the words that describe it."""
-    source = layout.target_source(run)
     streams: dict[str, Stream | Sensor] = {}
-    if source:
+    if source := spec.target and spec.target.source(run):
         streams[f"power sensor {source[0]!r}"] = run.sensors[source[0]]
-    return streams | {f"counter stream {name!r}": it for name, it in streams_at(run, layout.level).items()}
+    return streams | {f"counter stream {name!r}": it for name, it in streams_at(run, spec.level).items()}
 
 
-def usual_period_ns(run: Run, layout: Layout) -> int:
-    """The period of a run's rows when none is asked for; 0 if they have no time axis."""
-    return max(stream.usual_period_ns for stream in _pace_setters(run, layout).values())
-
-
-def check_period(run: Run, layout: Layout) -> None:
-    if run.time == "none" and (layout.period_ns or layout.whole_runs):
+def row_period_ns(run: Run, spec: TableSpec) -> int:
+    """The period that `spec` asks for, if the run can give it, or else the run's own: 0 with no time axis."""
+    if run.time == "none" and (spec.period_ns or spec.whole_runs):
         raise InputError(f"Run {run.run_id} has no time axis, so it has no period. Leave `period=` out.")
-    what, slowest = max(_pace_setters(run, layout).items(), key=lambda item: item[1].shortest_period_ns)
-    if layout.period_ns and layout.period_ns * _PERIOD_SLACK < slowest.shortest_period_ns:
+    streams = _pace_setters(run, spec)
+    what, slowest = max(streams.items(), key=lambda item: item[1].shortest_period_ns)
+    if spec.period_ns and spec.period_ns * PERIOD_SLACK < slowest.shortest_period_ns:
         raise InputError(
-            f"Run {run.run_id} cannot give a period of {format_duration(layout.period_ns)}: its {what} "
+            f"Run {run.run_id} cannot give a period of {format_duration(spec.period_ns)}: its {what} "
             f"resolves {format_duration(slowest.shortest_period_ns)}. Ask for that or longer."
         )
+    return spec.period_ns or max(stream.usual_period_ns for stream in streams.values())
 
 
-class RunReader:
-    def __init__(self, dataset: Dataset, run: Run, layout: Layout) -> None:
-        self._run = run
-        self._layout = layout
-        self._known_members: dict[tuple[tuple[str, int], ...], Members] = {}
-        self._period_ns = layout.period_ns or usual_period_ns(run, layout)
-        wanted = {*layout.columns, FREQUENCY, VOLTAGE, run.activity}
-        self._columns = {
-            name: each for name, each in columns_at([run], layout.level).items() if name in wanted
-        }
-        self._counters = [
-            StreamReader(dataset.counters_file(run.run_id, name), stream)
-            for name, stream in streams_at(run, layout.level).items()
-        ]
+class RunReader(Generic[Reader]):
+    """Reads the counters `names`, and all power that fits the spec, from whatever `open_stream` gives."""
+
+    def __init__(
+        self,
+        run: Run,
+        spec: TableSpec,
+        names: Iterable[str],
+        open_stream: Callable[[str, Stream | Sensor], Reader],
+    ) -> None:
+        self._run, self._spec = run, spec
+        self._known_members: dict[tuple[Series, ...], Members] = {}
+        self._period_ns = spec.period_ns or row_period_ns(run, spec)
+        wanted = {*names, FREQUENCY, VOLTAGE, run.activity}
+        self._columns = {name: each for name, each in columns_at([run], spec.level).items() if name in wanted}
+        self._counters = [open_stream(*each) for each in streams_at(run, spec.level).items()]
         self._power = {
             target.column: (source, target.level)
             for target in power.measured(run)
-            if target.fits(layout.level)
+            if target.fits(spec.level)
             and (source := target.source(run))
             and self._resolves(run.sensors[source[0]])
         }
-        if layout.target and (source := layout.target_source(run)):
-            self._power[POWER] = (source, layout.target.level)
+        if spec.target and (source := spec.target.source(run)):
+            self._power[POWER] = (source, spec.target.level)
         self._sensors = {
-            name: StreamReader(dataset.power_file(run.run_id, name), run.sensors[name])
+            name: open_stream(name, run.sensors[name])
             for name in {name for (name, _), _ in self._power.values()}
         }
         target = [self._sensors[self._power[POWER][0][0]]] if POWER in self._power else []
         self._pacers = target + self._counters
-        self._units = self._measured_units()
+        self.units = self._measured_units()
 
     def _measured_units(self) -> list[int]:
         """The cores, sockets or machine that hold something counted or metered."""
         places = {(scope_level(scope), index) for reader in self._counters for scope, index in reader.series}
         for (name, labels), level in self._power.values():
             places |= {(level, index) for label, index in self._sensors[name].series if label in labels}
-        outer = self._layout.level
-        return sorted({self._container(level, i, outer) for level, i in places if within(level, outer)})
+        outer = self._spec.level
+        return sorted({self.container(level, i, outer) for level, i in places if within(level, outer)})
 
     def _resolves(self, sensor: Sensor) -> bool:
-        return self._layout.whole_runs or sensor.shortest_period_ns <= self._period_ns * _PERIOD_SLACK
+        return self._spec.whole_runs or sensor.shortest_period_ns <= self._period_ns * PERIOD_SLACK
 
-    def _container(self, level: Level, index: int, outer: Level) -> int:
+    def container(self, level: Level, index: int, outer: Level) -> int:
         """The index of the core, socket or machine that holds something."""
         if outer == "machine":
             return 0
@@ -113,17 +113,17 @@ class RunReader:
 
     def _members(self, level: Level, indexes: Mapping[int, int]) -> Members:
         """For each of the table's units, the series (keys of `indexes`) that lie in it or that it lies in."""
-        outer = level if within(self._layout.level, level) else self._layout.level
+        outer = level if within(self._spec.level, level) else self._spec.level
         by_container = defaultdict(list)
         for series, index in indexes.items():
-            by_container[self._container(level, index, outer)].append(series)
-        return [by_container[self._container(self._layout.level, unit, outer)] for unit in self._units]
+            by_container[self.container(level, index, outer)].append(series)
+        return [by_container[self.container(self._spec.level, unit, outer)] for unit in self.units]
 
-    def _counter_members(self, series: Sequence[tuple[str, int]]) -> Members:
+    def _counter_members(self, series: Iterable[Series]) -> Members:
         """A count kept both per CPU and for the machine is taken once, from the finer scope."""
         if (key := tuple(series)) not in self._known_members:
-            finest = min({scope for scope, _ in series}, key=get_args(Scope).index)
-            indexes = {i: index for i, (scope, index) in enumerate(series) if scope == finest}
+            finest = min({scope for scope, _ in key}, key=get_args(Scope).index)
+            indexes = {i: index for i, (scope, index) in enumerate(key) if scope == finest}
             self._known_members[key] = self._members(scope_level(finest), indexes)
         return self._known_members[key]
 
@@ -132,15 +132,15 @@ class RunReader:
         series = enumerate(self._sensors[name].series)
         return self._members(level, {i: index for i, (label, index) in series if label in labels})
 
-    def windows(self) -> Iterator[Integers]:
+    def windows(self: "RunReader[FileReader]") -> Iterator[Integers]:
         """The edges of the run's windows, in pieces that bound the memory and time of reading each."""
         starts, ends = zip(*(reader.span for reader in self._pacers), strict=True)
-        start, end = (max(starts), min(ends)) if self._layout.whole_runs else (min(starts), max(ends))
-        if self._layout.query.roi and (roi := self._run.roi):
+        start, end = (max(starts), min(ends)) if self._spec.whole_runs else (min(starts), max(ends))
+        if self._spec.roi and (roi := self._run.roi):
             start, end = max(start, roi.start_ns), min(end, roi.end_ns)
         if start >= end:
             return
-        if self._layout.whole_runs:
+        if self._spec.whole_runs:
             yield np.array([start, end])
             return
 
@@ -149,8 +149,8 @@ class RunReader:
         period_ns = self._period_ns or 1
         most = self._windows_per_piece((end - start) / period_ns)
         slowest = max(reader.stream.usual_period_ns for reader in self._pacers)
-        clock = next(each for each in self._pacers if each.stream.usual_period_ns * _PERIOD_SLACK >= slowest)
-        keeps_own_rows = not self._layout.period_ns and clock.stream.usual_period_ns == clock.stream.period_ns
+        clock = next(each for each in self._pacers if each.stream.usual_period_ns * PERIOD_SLACK >= slowest)
+        keeps_own_rows = not self._spec.period_ns and clock.stream.usual_period_ns == clock.stream.period_ns
         if keeps_own_rows and (edges := clock.shared_edges()) is not None:
             yield from irregular_windows(cuts, edges, most)
         else:
@@ -163,8 +163,8 @@ class RunReader:
         return max(1, int(min(_VALUES_PER_PIECE / values_per_window, _ROWS_READ_PER_PIECE / rows_per_window)))
 
     def read(self, edges: Integers) -> Piece:
-        shape = (len(self._units), len(edges) - 1)
-        piece = Piece(self._units, edges, np.zeros(shape, np.bool_), np.zeros(shape, np.bool_))
+        shape = (len(self.units), len(edges) - 1)
+        piece = Piece(self.units, edges, np.zeros(shape, np.bool_), np.zeros(shape, np.bool_))
         self._read_counters(edges, piece)
         self._read_power(edges, piece)
         if self._run.frequency_mhz is not None:
@@ -180,7 +180,7 @@ class RunReader:
             turns = {name: False for name in (ENABLED, RUNNING) if name in reader.names}
             aligned = reader.align(edges, averaged | turns)
             _mark(piece, aligned, self._counter_members(reader.series))
-            scale = multiplexing_scale(aligned) if turns else None
+            scale = _multiplexing_scale(aligned) if turns else None
             for name, is_mean in averaged.items():
                 values = aligned.values[name]
                 sources[name].append((reader, values if scale is None or is_mean else values * scale))
@@ -191,11 +191,12 @@ class RunReader:
 
     def _read_power(self, edges: Integers, piece: Piece) -> None:
         for name, reader in self._sensors.items():
+            labels = {label for (sensor, own), _ in self._power.values() if sensor == name for label in own}
             if "power_w" in reader.names:
-                aligned = reader.align(edges, {"power_w": True})
+                aligned = reader.align(edges, {"power_w": True}, labels)
                 watts = aligned.values["power_w"]
             else:
-                aligned = reader.align(edges, {"energy_j": False})
+                aligned = reader.align(edges, {"energy_j": False}, labels)
                 watts = aligned.values["energy_j"] / np.diff(edges) * SECOND_NS
             for column, ((sensor, _), _) in self._power.items():
                 if sensor == name:
@@ -229,13 +230,13 @@ def _mark(piece: Piece, aligned: Aligned, members: Members) -> None:
         piece.coarse[unit] |= aligned.coarse[series].any(axis=0)
 
 
-def multiplexing_scale(aligned: Aligned) -> Doubles:
+def _multiplexing_scale(aligned: Aligned) -> Doubles:
     """A group that waited all through a window has no count. A sleeping task's never waited."""
     enabled, running = aligned.values[ENABLED], aligned.values[RUNNING]
     return np.divide(enabled, running, out=np.where(enabled == 0, 1.0, np.nan), where=running > 0)
 
 
-def _merged(sources: list[tuple[StreamReader, Doubles]]) -> tuple[list[tuple[str, int]], Doubles]:
+def _merged(sources: list[tuple[StreamReader, Doubles]]) -> tuple[Iterable[Series], Doubles]:
     """One column from several streams: a hybrid chip's kinds of core, or groups that all count it."""
     if len(sources) == 1:
         return sources[0][0].series, sources[0][1]

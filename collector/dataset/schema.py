@@ -15,13 +15,7 @@ FORMAT = 1
 Status = Literal["ok", "partial", "failed"]
 Scope = Literal["cpu", "socket", "machine", "process", "cgroup"]
 Part = Literal["total", "dynamic", "static"]
-Level = Literal["core", "socket", "machine"]
-LEVELS: tuple[Level, ...] = ("core", "socket", "machine")  # from fine to coarse
 Scalar = bool | int | float | str
-
-
-def within(level: Level, outer: Level) -> bool:
-    return LEVELS.index(level) <= LEVELS.index(outer)
 
 
 class Record(BaseModel):
@@ -139,7 +133,7 @@ def _inside_run(name: str) -> str:
 
 
 class Run(Record):
-    """One workload on one target."""
+    """One workload on one target, as its `run.json` describes it."""
 
     run_id: str
     status: Status = "ok"

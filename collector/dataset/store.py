@@ -7,30 +7,37 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Self, Unpack
+from typing import TYPE_CHECKING, Self
 
 from pydantic import ValidationError
 
 from collector.dataset.folders import MARKER, attempts_folder, is_dataset, run_folder, safe_name, stream_path
 from collector.dataset.integrity import dump_run
+from collector.dataset.power import measured
+from collector.dataset.query import Query
 from collector.dataset.schema import FORMAT, Run
+from collector.display import as_html
 from collector.errors import InputError, WattrigError
 from collector.files import write_text
+from collector.options import AnyPath, spread
+from collector.units import listed
 from collector.validation import explain
 
 if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
 
-    from collector.dataset.query import QueryOptions
     from collector.dataset.table import Table
     from collector.dataset.writer import RunWriter
 
+_RUNS_DISPLAYED = 500
 _OWN_ENTRIES = re.compile(r"runs|failed|staging|work|\..*|dataset\.json")
 
 
 class Dataset:
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    """A folder of runs. `to_pandas` gives its table, `runs` their metadata, and `write` adds one."""
+
+    def __init__(self, path: AnyPath) -> None:
         self.path = Path(path)
         marker = self.path / MARKER
         if not marker.is_file():
@@ -49,7 +56,7 @@ class Dataset:
             )
 
     @classmethod
-    def create(cls, path: str | os.PathLike[str]) -> Self:
+    def create(cls, path: AnyPath) -> Self:
         """Open the dataset at `path`, making it if the folder is new or empty."""
         folder = Path(path)
         if folder.is_file():
@@ -67,6 +74,22 @@ class Dataset:
 
     def __repr__(self) -> str:
         return f"Dataset({str(self.path)!r})"
+
+    def _repr_html_(self) -> str:
+        run_ids = self.run_ids()
+        runs = [self.run(run_id) for run_id in run_ids[:: len(run_ids) // _RUNS_DISPLAYED + 1]]
+        streams = [stream for run in runs for stream in run.counters.values() if stream.in_tables]
+        names = {
+            "Workloads": sorted({label for run in runs for label in run.labels}),
+            "Machines": sorted({run.machine for run in runs if run.machine}),
+            "Counters": list(dict.fromkeys(name for stream in streams for name in stream.columns)),
+            "Power": sorted({str(target) for run in runs for target in measured(run)}),
+        }
+        facts = {
+            "Runs": f"{len(run_ids):,}",
+            "Described here": f"{len(runs)} of them" if len(runs) < len(run_ids) else "",
+        }
+        return as_html(repr(self), facts | {what: listed(each, 12) for what, each in names.items()})
 
     def __contains__(self, run_id: str) -> bool:
         return self.folder(run_id).is_dir()
@@ -121,23 +144,27 @@ class Dataset:
         """Replace a stored run's metadata, such as its labels."""
         write_text(self.folder(run.run_id) / "run.json", dump_run(run))
 
-    def table(self, runs: Sequence[Run] | None = None, **query: Unpack["QueryOptions"]) -> "Table":
-        """The runs' streams aligned to one period. `QueryOptions` lists the choices."""
-        from collector.dataset.query import Query
+    @spread()
+    def table(self, runs: Sequence[Run] | None = None, *, query: Query) -> "Table":
+        """The streams of `runs`, by default all, aligned to one period. Nothing is read until it is used."""
         from collector.dataset.table import Table
 
-        return Table(self, Query(**query), runs)
+        return Table(self.path, self.runs() if runs is None else runs, query)
 
-    def to_arrow(self, **query: Unpack["QueryOptions"]) -> "pa.Table":
-        return self.table(**query).to_arrow()
+    @spread()
+    def to_arrow(self, *, query: Query) -> "pa.Table":
+        """The whole table, in Arrow."""
+        return self.table(query=query).to_arrow()
 
-    def to_batches(self, **query: Unpack["QueryOptions"]) -> "pa.RecordBatchReader":
+    @spread()
+    def to_batches(self, *, query: Query) -> "pa.RecordBatchReader":
         """The table in pieces of bounded size."""
-        return self.table(**query).batches()
+        return self.table(query=query).batches()
 
-    def to_pandas(self, **query: Unpack["QueryOptions"]) -> "pd.DataFrame":
-        frame: pd.DataFrame = self.to_arrow(**query).to_pandas()
-        return frame
+    @spread()
+    def to_pandas(self, *, query: Query) -> "pd.DataFrame":
+        """The whole table, as a DataFrame."""
+        return self.table(query=query).to_pandas()
 
 
 @contextmanager

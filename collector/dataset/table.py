@@ -1,65 +1,160 @@
 """A table: runs aligned to one period, as Arrow batches with one schema."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
 from collector.arrays import Codes, Doubles, Flags, Integers
-from collector.columns import CLOCK_CYCLES, FREQUENCY, POWER, ROW_COLUMNS, SECONDS, VOLTAGE
+from collector.columns import FREQUENCY, POWER, ROW_COLUMNS, TIMES, VOLTAGE
 from collector.dataset import features, power
-from collector.dataset.layout import columns_at, frequency_bounds, settle, workload_matches
-from collector.dataset.query import Query
-from collector.dataset.run_reader import Piece, RunReader, check_period, mean_of_known, usual_period_ns
-from collector.dataset.schema import Run, Scalar
-from collector.dataset.store import Dataset
+from collector.dataset.folders import run_folder
+from collector.dataset.query import WHOLE_RUN, Level, Query
+from collector.dataset.reader import FileReader
+from collector.dataset.run_reader import Piece, RunReader, mean_of_known, row_period_ns
+from collector.dataset.schema import Column, Feature, Run, Scalar
+from collector.dataset.selection import (
+    TableSpec,
+    by_experiment,
+    columns_at,
+    default_level,
+    filtered,
+    raw_columns,
+    streams_at,
+    workload_matches,
+)
 from collector.errors import InputError
 from collector.execution.threads import map_ahead
-from collector.units import SECOND_NS
+from collector.findings import Note
+from collector.options import several
+from collector.units import SECOND_NS, counted
 
-_Part = tuple[
-    list[Run], list[RunReader], Sequence[Integers]
-]  # an experiment, and the edges to read of each run
+if TYPE_CHECKING:
+    import pandas as pd
 
+_Part = tuple[list[Run], list[RunReader[FileReader]], Sequence[Integers]]  # and the edges to read of each
+
+_WATTS = Column(kind="gauge", unit="W")
 LABEL = pa.dictionary(pa.int32(), pa.string())
 _RUN_FIELDS = {"host": LABEL, "machine": LABEL, "input": LABEL, "threads": pa.int32(), "repeat": pa.int32()}
 
 
 class Table:
-    def __init__(self, dataset: Dataset, query: Query, runs: Sequence[Run] | None = None) -> None:
-        runs = dataset.runs() if runs is None else runs
+    """Runs aligned to one period, as `Dataset.table` makes them. Iterate over it for Arrow batches.
+
+    `spec` says what the rows are, `columns` which raw counters they rest on, and `notes` what was left out.
+    """
+
+    def __init__(self, dataset: Path, runs: Sequence[Run], query: Query) -> None:
         if not runs:
-            raise InputError(f"{dataset.path} has no successful runs. `wattrig info` lists any failures.")
-        layout = self._layout = settle(runs, query)
-        self._dataset = dataset
-        self.query = query
-        self.runs = [run for runs in layout.experiments for run in runs]
-        self.level, self.target, self.leakage = layout.level, layout.target, layout.leakage
-        self.whole_runs = layout.whole_runs
-        self.features, self.columns, self.notes = layout.features, layout.columns, layout.notes
-        for run in self.runs:
-            check_period(run, layout)
-        periods = Counter(usual_period_ns(run, layout) for run in self.runs)
-        period_ns = layout.period_ns or periods.most_common(1)[0][0]
-        self.period_ns = period_ns if period_ns and not layout.whole_runs else None
-        self.power_columns = {
-            target.column: target
-            for run in self.runs
-            for target in power.measured(run)
-            if target.fits(self.level)
-        }
+            raise InputError(f"{dataset} has no successful runs. `wattrig info` lists any failures.")
+        self._dataset, self.query = dataset, query
+        self.notes: list[Note] = []
+        self.features: list[Feature] = []
+        runs = filtered(runs, query)
+        target = power.choose_target(runs, query.target, query.level)
+        powered = [run for run in runs if target and target.source(run)]
+        leakages = Counter(target.leakage(run) for run in powered if target)
+        self.leakage = max(leakages, key=leakages.__getitem__, default=None)
+        experiments = by_experiment(runs)
+        whole_runs = query.period == WHOLE_RUN or (query.period is None and 2 * len(experiments) <= len(runs))
+        # Each makes rows of its own. It has several runs only where they are joined as totals.
+        self._experiments = experiments if whole_runs else [[run] for run in runs]
+        level = query.level or default_level(powered or runs, target)
+        self._asked = TableSpec(
+            level=level, target=target, period_ns=query.period_ns, whole_runs=whole_runs, roi=query.roi
+        )
+        self._unpowered = self._asked.model_copy(update={"target": None})
+
+        nothing = f"counters or power per {level}"
+        self._leave_out(
+            lambda runs: None if streams_at(runs[0], level) or self._has_power(runs[0]) else nothing
+        )
+        if query.features is None:
+            self.columns = raw_columns(self._experiments, level)
+        else:
+            self.features, self.columns = self._settle_features(several(query.features))
+        self._note_unpowered()
+        self.runs = [run for runs in self._experiments for run in runs]
+        period_ns = Counter(row_period_ns(run, self._spec_of(run)) for run in self.runs).most_common(1)[0][0]
+        settled = {"period_ns": None if whole_runs else period_ns or None, "features": self.features}
+        self.spec = self._asked.model_copy(update=settled)
+        self.powered_runs = [run for run in self.runs if target and target.source(run)]
+        self.power_columns = _power_columns(self.runs, level)
         self.schema = self._schema()
 
+    def __repr__(self) -> str:
+        return f"<Table of {counted(len(self.runs), 'run')}: {self.spec.row_meaning}>"
+
+    def _has_power(self, run: Run) -> bool:
+        """Simulated totals with different leakage definitions are different quantities."""
+        target = self._asked.target
+        return bool(target and target.source(run) and target.leakage(run) == self.leakage)
+
+    def _spec_of(self, run: Run) -> TableSpec:
+        return self._asked if self._has_power(run) else self._unpowered
+
+    def _leave_out(self, lacking: Callable[[list[Run]], str | None]) -> None:
+        by_lack = defaultdict(list)
+        for runs in self._experiments:
+            by_lack[lacking(runs)].append(runs)
+        if None not in by_lack:
+            commonest = max(by_lack, key=lambda lack: sum(map(len, by_lack[lack])))
+            raise InputError(f"The dataset lacks {commonest}. `wattrig info` lists what it has.")
+        self._experiments = by_lack.pop(None)
+        for lack, experiments in by_lack.items():
+            ids = [run.run_id for runs in experiments for run in runs]
+            self.notes.append(
+                Note(f"Left out {counted(len(ids), 'run')} for lack of {lack}.", "left out", ids)
+            )
+
+    def _settle_features(self, asked: Sequence[str | Feature]) -> tuple[list[Feature], dict[str, Column]]:
+        level = self._asked.level
+        powered = [runs for runs in self._experiments if self._has_power(runs[0])] or self._experiments
+        offers = [columns_at(runs, level) for runs in powered]
+        chosen = features.resolve(asked, [runs[0] for runs in powered], offers)
+        if asked and not chosen:
+            raise InputError(
+                "The dataset has no counters to use as features. `wattrig info` lists what it has."
+            )
+        needed: dict[str, Column] = {}
+
+        def lacking(runs: list[Run]) -> str | None:
+            columns = columns_at(runs, level)
+            # A formula may spell out a power column, as a model of node power from package power does.
+            offered = dict.fromkeys(_power_columns(runs[:1], level), _WATTS) | columns
+            own = [features.as_defined_by(runs[0], each) for each in chosen]
+            lack = next(filter(None, (features.lacking(runs[0], offered, each) for each in own)), None)
+            if not lack:
+                names = (name for each in own for name in features.inputs(each))
+                needed.update((name, columns[name]) for name in names if name in columns)
+            return lack
+
+        self._leave_out(lacking)
+        return chosen, needed
+
+    def _note_unpowered(self) -> None:
+        runs = [first for first, *_ in self._experiments if not self._has_power(first)]
+        if (target := self._asked.target) and runs:
+            text = f"power_w is null for {counted(len(runs), 'run')} for lack of comparable {target} power."
+            if others := sorted({str(each) for run in runs for each in power.measured(run)}):
+                text += f" `target=` can choose {' or '.join(others[:3])} instead."
+            self.notes.append(Note(text, "no power", [run.run_id for run in runs]))
+
     def _schema(self) -> pa.Schema:
-        timed = {run.time != "none" for run in self.runs}
-        offered = columns_at(self.runs, self.level)
+        offered = columns_at(self.runs, self.spec.level)
         values = [name for name in (FREQUENCY, VOLTAGE) if name in offered]
         values += [feature.name for feature in self.features] or map(features.table_name, self.columns)
         values += [POWER, *self.power_columns]
+
         keys = {"run_id": LABEL, "workload": LABEL, **_RUN_FIELDS}
-        times = dict.fromkeys(["start_ns", "end_ns"] + ["row"] * (False in timed), pa.int64())
+        times = dict.fromkeys(
+            TIMES if any(run.time == "none" for run in self.runs) else TIMES[:2], pa.int64()
+        )
         flags = {"index": pa.int32(), "active": pa.bool_(), "resolved": pa.bool_()}
         sweep = {
             name: scalar_type([run.sweep[name] for run in self.runs if name in run.sweep])
@@ -75,14 +170,22 @@ class Table:
     def to_arrow(self) -> pa.Table:
         return pa.Table.from_batches(self, self.schema)
 
+    def to_pandas(self) -> "pd.DataFrame":
+        frame: pd.DataFrame = self.to_arrow().to_pandas()
+        return frame
+
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         return (batch for batch in map_ahead(self._read, self._parts()) if len(batch))
 
     def _parts(self) -> Iterator[_Part]:
-        for runs in self._layout.experiments:
-            readers = [RunReader(self._dataset, run, self._layout) for run in runs]
+        for runs in self._experiments:
+            readers = list(map(self._reader, runs))
             for windows in zip(*(reader.windows() for reader in readers), strict=False):
                 yield runs, readers, windows
+
+    def _reader(self, run: Run) -> RunReader[FileReader]:
+        files = partial(FileReader, run_folder(self._dataset, run.run_id))
+        return RunReader(run, self._spec_of(run), self.columns, files)
 
     def _read(self, part: _Part) -> pa.RecordBatch:
         runs, readers, windows = part
@@ -103,7 +206,13 @@ class Table:
         numbers = watts | {features.table_name(name): values for name, values in counters.items()}
         if self.features:
             seconds = np.ones(rows) if run.time == "none" else (end - start) / SECOND_NS
-            numbers |= self._feature_values(runs, watts | counters, seconds)
+            rates = [
+                name for name, column in columns_at(runs, self.spec.level).items() if column.kind == "rate"
+            ]
+            unread = dict.fromkeys(
+                self.power_columns, np.full(rows, np.nan)
+            )  # sensors too slow for the period
+            numbers |= features.derived(self.features, run, unread | watts | counters, seconds, rates)
 
         arrays = {name: _nullable(numbers[name]) for name in self.schema.names if name in numbers}
         arrays |= {"row": start} if run.time == "none" else {"start_ns": start, "end_ns": end}
@@ -122,28 +231,19 @@ class Table:
     def _wanted(self, run: Run, piece: Piece, labels: list[str | None], label_of_window: Codes) -> Flags:
         """The filters that runs' metadata could not settle."""
         wanted = np.ones(piece.present.shape, np.bool_)
-        if patterns := self.query.workloads:
+        if patterns := several(self.query.workloads):
             matching = [any(workload_matches(label, pattern) for pattern in patterns) for label in labels]
             wanted &= np.take(matching, label_of_window)
         if self.query.frequencies_mhz and run.frequency_mhz is None:
             mhz = piece.counters[FREQUENCY]
-            bounds = map(frequency_bounds, self.query.frequencies_mhz)
-            wanted &= np.any([(low <= mhz) & (mhz <= high) for low, high in bounds], axis=0)
+            wanted &= np.any(
+                [(low <= mhz) & (mhz <= high) for low, high in self.query.frequency_bounds], axis=0
+            )
         return wanted
 
-    def _feature_values(
-        self, runs: list[Run], raw: dict[str, Doubles], seconds: Doubles
-    ) -> dict[str, Doubles]:
-        rates = [name for name, column in columns_at(runs, self.level).items() if column.kind == "rate"]
-        # A sensor too slow for the period was not read.
-        amounts = dict.fromkeys(self.power_columns, np.full(len(seconds), np.nan)) | raw | {SECONDS: seconds}
-        amounts |= {name: raw[name] * seconds for name in rates if name in raw}
-        if FREQUENCY in raw:
-            amounts[CLOCK_CYCLES] = raw[FREQUENCY] * 1e6 * seconds
-        return {
-            each.name: features.compute(features.as_defined_by(runs[0], each), amounts)
-            for each in self.features
-        }
+
+def _power_columns(runs: Sequence[Run], level: Level) -> dict[str, power.PowerTarget]:
+    return {target.column: target for run in runs for target in power.measured(run) if target.fits(level)}
 
 
 def _joined(pieces: list[Piece]) -> Piece:

@@ -66,12 +66,12 @@ class Settings(Options):
 class HostOptions(Options):
     """Which machines to measure, and how. An option that is left out leaves the hosts file's choice."""
 
-    hosts: "str | Host | Iterable[str | Host]" = option(  # noqa: RUF009
+    hosts: "str | Host | Iterable[str | Host]" = option(
         (), "SSH hosts, or ranges such as node[01-40]. By default, this machine.", kind=list
     )
-    hosts_file: AnyPath | None = option(None, "Each host's sensors and settings.", kind=Path)  # noqa: RUF009
+    hosts_file: AnyPath | None = option(None, "Each host's sensors and settings.", kind=Path)
     sudo: bool = option(False, "Measure as root; a command still runs as you.", kind=bool)
-    sensors: Names | None = option(  # noqa: RUF009
+    sensors: Names | None = option(
         None, "Power sensors such as rapl or dcmi, the primary one first; or none.", kind=list
     )
 

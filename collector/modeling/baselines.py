@@ -7,12 +7,13 @@ import numpy as np
 
 from collector.arrays import Codes, Doubles, Floats
 from collector.errors import InputError
-from collector.modeling.family import CrossFitted, FitSettings, Fitted, calibrated, candidate, out_of_fold
+from collector.modeling.family import CrossFitted, Family, Fitted, calibrated, candidate, out_of_fold
 from collector.modeling.least_squares import products, solve, standardisation
 from collector.modeling.model import Choice
 from collector.modeling.network import DEFAULT_TRAINING, fit_network
-from collector.modeling.predictors import Linear, Network, Polynomial
+from collector.modeling.predictors import Linear, Polynomial
 from collector.modeling.samples import Samples
+from collector.modeling.settings import FitSettings
 from collector.modeling.splits import Folds, make_folds
 
 MAX_ORDER = 6
@@ -106,4 +107,9 @@ def fit_ffnn(samples: Samples, settings: FitSettings) -> Fitted:
     # Weight decay does better on unseen workloads than giving some up to decide when to stop.
     how = replace(DEFAULT_TRAINING, optimiser=settings.optimiser or DEFAULT_TRAINING.optimiser)
     fit = fit_network(training.x, training.y, settings.hidden or DEFAULT_HIDDEN, how, seed=settings.seed)
-    return Fitted(Network.of(fit.network), training)
+    return Fitted(fit.network, training)
+
+
+LINEAR = Family(fit_linear)
+POLYNOMIAL = Family(fit_polynomial, ("order",))
+FFNN = Family(fit_ffnn, ("hidden", "optimiser"))

@@ -10,9 +10,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from collector.arrays import Floats
 from collector.errors import InputError
+from collector.modeling.fitting import fit
 from collector.modeling.model import Model
 from collector.modeling.samples import Samples
-from collector.modeling.training import fit
 
 _FLOATS = (np.float32, np.float64)
 

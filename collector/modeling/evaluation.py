@@ -2,7 +2,8 @@
 
 import os
 import re
-from typing import Unpack
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -10,16 +11,21 @@ import pyarrow as pa
 from collector.arrays import Array, Codes, Floats, Indices, Integers
 from collector.columns import POWER
 from collector.dataset.anonymise import anonymous_id
-from collector.dataset.query import QueryOptions
+from collector.dataset.groups import codes
+from collector.dataset.query import Query
+from collector.dataset.store import Dataset
 from collector.dataset.table import Table
 from collector.errors import InputError
-from collector.modeling.groups import codes
-from collector.modeling.loading import DatasetLike, as_dataset, load_samples_for, read_samples
+from collector.modeling.loading import load_samples_for, read_samples
 from collector.modeling.metrics import Evaluation, headline_rows, score
 from collector.modeling.model import Model, as_model
 from collector.modeling.prediction import ESTIMATE
 from collector.modeling.samples import Samples
+from collector.options import AnyPath, spread
 from collector.units import format_duration, listed
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _SPELLINGS = (ESTIMATE, "estimated_w", "prediction_w", "predicted", "prediction")
 _LAYOUT = f"Give run_id, index and start_ns (or row) as `wattrig export` writes them, and {ESTIMATE}."
@@ -51,14 +57,26 @@ def assess(model: Model, samples: Samples) -> Evaluation:
     return evaluation
 
 
+def with_holdout(model: Model, holdout: Samples) -> Model:
+    """The model with its errors on the held-out samples, if there are any."""
+    return model.model_copy(update={"holdout": assess(model, holdout)}) if len(holdout) else model
+
+
+@spread(without={"features"})
 def evaluate(
-    model: Model | str | os.PathLike[str], dataset: DatasetLike, **query: Unpack[QueryOptions]
+    model: "Model | AnyPath | pa.Table | pd.DataFrame", dataset: AnyPath, *, query: Query
 ) -> Evaluation:
-    """A model's errors on all of a dataset's measured rows. The options are `Dataset.table`'s."""
+    """A model's errors on all of a dataset's measured rows.
+
+    In place of a model or its file, give a table of anyone's predictions: `predicted_w` and the keys of
+    exported rows. The options must then be the export's.
+    """
+    if not isinstance(model, Model | str | os.PathLike):
+        return _evaluate_predictions(pa.table(model), Dataset(dataset), query)
     model = as_model(model)
-    samples = load_samples_for(model, dataset, **query)
+    samples = load_samples_for(model, dataset, query)
     evaluation = assess(model, samples)
-    evaluation.notes = list(samples.notes)
+    evaluation.notes = [note.sentence() for note in samples.notes]
     if seen := [name for name in evaluation.workloads if name in model.trained_on.workloads]:
         evaluation.notes.append(
             f"The model was trained on {listed(seen)}, so it will do worse on new workloads."
@@ -98,24 +116,24 @@ class _Predictions:
         return values.astype(np.int64)
 
 
-def _matching_table(dataset: DatasetLike, predictions: _Predictions, query: QueryOptions) -> Table:
+def _matching_table(dataset: Dataset, predictions: _Predictions, query: Query) -> Table:
     """Rows of different periods may start together, so the wrong period would give a wrong score."""
-    table = as_dataset(dataset).table(**query)
-    if table.target is None:
+    table = Table(dataset.path, runs := dataset.runs(), query)
+    if table.spec.target is None:
         raise InputError("The dataset has no power readings to score the predictions against.")
-    if query.get("period") or not table.period_ns:
+    if query.period or not table.spec.period_ns:
         return table
     if predictions.lengths is not None:
         length = int(np.quantile(predictions.lengths, 0.5, method="higher"))
-        if length > _LONGER * table.period_ns:
-            return as_dataset(dataset).table(**query | {"period": f"{length}ns"})
+        if length > _LONGER * table.spec.period_ns:
+            return Table(dataset.path, runs, replace(query, period=f"{length}ns"))
     elif POWER not in predictions:
         run = predictions.run_ids.dictionary_encode().indices.fill_null(-1).to_numpy()
         order = np.lexsort((predictions.position, run))
         steps = np.diff(predictions.position[order])[np.diff(run[order]) == 0]
-        if not ((steps > 0) & (steps <= _LONGER * table.period_ns)).any():
+        if not ((steps > 0) & (steps <= _LONGER * table.spec.period_ns)).any():
             raise InputError(
-                f"The predictions are further apart than the dataset's {format_duration(table.period_ns)}. "
+                f"The predictions are further apart than the dataset's {format_duration(table.spec.period_ns)}. "
                 "Say how long their rows are with `period=`, or keep the column end_ns."
             )
     return table
@@ -139,10 +157,7 @@ def _rows_of(samples: Samples, run: Codes, index: Integers, position: Integers) 
     return rows
 
 
-def evaluate_predictions(
-    predictions: pa.Table, dataset: DatasetLike, **query: Unpack[QueryOptions]
-) -> Evaluation:
-    """The errors of a table of `predicted_w` and exported rows' keys. Give the export's options."""
+def _evaluate_predictions(predictions: pa.Table, dataset: Dataset, query: Query) -> Evaluation:
     given = _Predictions(predictions)
     samples, _ = read_samples(_matching_table(dataset, given, query))
     if given.index is None and np.ptp(samples.index):
@@ -158,7 +173,7 @@ def evaluate_predictions(
         _check_same_power(given.numbers(POWER)[matched], samples.y[rows[matched]])
     order = np.argsort(rows[matched])
     evaluation = score(samples.take(rows[matched][order]), given.watts[matched][order].astype(np.float64))
-    evaluation.notes = list(samples.notes)
+    evaluation.notes = [note.sentence() for note in samples.notes]
     if not matched.all():
         evaluation.notes.append(
             f"{(~matched).sum():,} of {len(rows):,} predictions belong to no measured row."

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypedDict
+from typing import NamedTuple
 
 import numpy as np
 
 from collector.arrays import Floats
-from collector.errors import InputError
 from collector.modeling.metrics import errors, headline_rows
 from collector.modeling.model import Candidate, Choice, Interval
 from collector.modeling.predictors import Predictor
 from collector.modeling.samples import Samples
+from collector.modeling.settings import FitSettings
 from collector.modeling.splits import Folds
 
 COVERAGE = 0.9
@@ -19,53 +19,22 @@ COVERAGE = 0.9
 _FLOOR = 0.1  # of mean power: below it, errors are judged in watts rather than in percent
 
 
-class FitOptions(TypedDict, total=False):
-    """The keywords of `fit` and `train`; `FitSettings` explains them."""
-
-    hidden: Sequence[int] | None
-    optimiser: str | None
-    order: int | None
-    max_macs: int | None
-    max_features: int | None
-    compatible: Callable[[Sequence[str]], bool] | None
-    seed: int
-
-
-@dataclass(frozen=True)
-class FitSettings:
-    hidden: Sequence[int] | None = None
-    """The layers of an `ffnn`. By default 14-29, the best of Sagi et al."""
-
-    optimiser: str | None = None
-    """How an `ffnn` is trained."""
-
-    order: int | None = None
-    """The order of a `poly`. By default cross-validation chooses it."""
-
-    max_macs: int | None = None
-    """The most multiply-accumulates that one estimate may take."""
-
-    max_features: int | None = None
-    """The most counters that may be chosen. Voltage and frequency do not count."""
-
-    compatible: Callable[[Sequence[str]], bool] | None = None
-    """Says whether the counters with these feature names may be chosen together."""
-
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        limits = [limit for limit in (self.max_macs, self.max_features) if limit is not None]
-        if self.seed < 0 or min(limits, default=1) < 1:
-            raise InputError("The seed must be 0 or more, and limits on MACs and features 1 or more.")
-
-
 @dataclass(frozen=True)
 class Fitted:
+    """What a family makes of samples."""
+
     predictor: Predictor
     samples: Samples  # what it learnt from, with the features that it takes
     interval: Interval | None = None
     choice: Choice | None = None
     notes: Sequence[str] = ()
+
+
+class Family(NamedTuple):
+    """A kind of model, registered by an entry point in the group `wattrig.families`."""
+
+    fit: Callable[[Samples, FitSettings], Fitted]
+    settings: tuple[str, ...] = ()  # which it takes of those that not every family does
 
 
 @dataclass(frozen=True)

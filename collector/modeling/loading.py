@@ -1,9 +1,8 @@
 """From a dataset's table to samples."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,30 +10,24 @@ from numpy.typing import NDArray
 
 from collector.arrays import Array, Flags, Singles
 from collector.columns import FREQUENCY, POWER
-from collector.dataset.query import QueryOptions
+from collector.dataset.groups import Grouping, positions
+from collector.dataset.holdout import HOLDOUT, NO_HOLDOUT, TRAIN, Holdout, choose_sides, is_measured, numbers
+from collector.dataset.power import PACKAGE_MINUS_IDLE, PowerTarget
+from collector.dataset.query import WHOLE_RUN, Query
+from collector.dataset.run_reader import PERIOD_SLACK
 from collector.dataset.schema import Feature, Run
 from collector.dataset.store import Dataset
 from collector.dataset.table import Table
 from collector.errors import InputError
-from collector.modeling.groups import Grouping, positions
-from collector.modeling.model import PACKAGE_MINUS_IDLE, Model, Target
+from collector.findings import Note
+from collector.modeling.model import Model
 from collector.modeling.samples import Samples
 from collector.modeling.single_core import activity_feature, package_minus_idle
-from collector.modeling.splits import (
-    HOLDOUT,
-    NO_HOLDOUT,
-    TRAIN,
-    Holdout,
-    checked_split,
-    choose_sides,
-    split_samples,
-)
+from collector.modeling.splits import checked_split, split_samples
+from collector.options import AnyPath, several, spread
 from collector.units import listed
 
-DatasetLike = Dataset | str | os.PathLike[str]
-
 _MOST_MISSING = 0.05  # share of rows beyond which a counter costs more in lost rows than it can give
-_PERIOD_SLACK = 1.1
 _MOST_TRAINING_BYTES = 750_000_000
 
 
@@ -80,42 +73,26 @@ class RowBuffer:
         return {name: self._array(name) for name in self._buffers}
 
 
-def as_dataset(dataset: DatasetLike) -> Dataset:
-    return dataset if isinstance(dataset, Dataset) else Dataset(dataset)
+def subtracts_idle(query: Query) -> bool:
+    return PACKAGE_MINUS_IDLE in str(query.target).lower()
 
 
-def subtracts_idle(query: QueryOptions) -> bool:
-    return PACKAGE_MINUS_IDLE in (query.get("target") or "").lower()
-
-
-def open_table(dataset: Dataset, runs: Sequence[Run] | None, query: QueryOptions) -> Table:
+def open_table(dataset: Dataset, runs: Sequence[Run], query: Query) -> Table:
     """The table that training reads. Features default to all, and there must be power."""
-    query = query | {"features": query.get("features") or "all"}
+    query = replace(query, features=query.features or "all")
     if subtracts_idle(query):
-        asked = query["features"] or ()
-        runs = dataset.runs() if runs is None else runs
-        query |= {
-            "level": "core",
-            "target": (query["target"] or "").lower().replace(PACKAGE_MINUS_IDLE, "package"),
-            "features": [*([asked] if isinstance(asked, str) else asked), activity_feature(runs)],
-        }
-    table = dataset.table(runs, **query)
-    if table.target is None:
+        package: str | PowerTarget = str(query.target).lower().replace(PACKAGE_MINUS_IDLE, "package")
+        if isinstance(query.target, PowerTarget):
+            package = replace(query.target, idle_w=None)
+        features = [*several(query.features), activity_feature(runs)]
+        query = replace(query, level="core", target=package, features=features)
+    table = Table(dataset.path, runs, query)
+    if table.spec.target is None:
         raise InputError(
             f"{dataset.path} has no power readings to go with its counters. "
             "`wattrig info` lists what it has, and `wattrig doctor` what a machine offers."
         )
     return table
-
-
-def powered_runs(table: Table) -> list[Run]:
-    return [run for run in table.runs if table.target and table.target.source(run)]
-
-
-def numbers(batch: pa.RecordBatch, name: str) -> Array:
-    """A column, with NaN for null."""
-    values: Array = batch[name].to_numpy(zero_copy_only=False)
-    return values
 
 
 def feature_matrix(batch: pa.RecordBatch, features: Sequence[Feature]) -> Singles:
@@ -128,18 +105,11 @@ def feature_matrix(batch: pa.RecordBatch, features: Sequence[Feature]) -> Single
     return columns.T
 
 
-def is_measured(batch: pa.RecordBatch) -> Flags:
-    """Rows with a power reading of their own, rather than a share of a much longer interval."""
-    measured: Flags = np.isfinite(numbers(batch, POWER)) & numbers(batch, "resolved")
-    return measured
-
-
 def read_samples(
     table: Table, sides: NDArray[np.int8] | None = None, most_bytes: float = np.inf
 ) -> tuple[Samples, Samples]:
     """The measured rows of the groups to train on, by default all, and of those held out."""
-    assert table.target
-    runs = powered_runs(table)
+    runs = table.powered_runs
     grouping = Grouping(runs)
     sides = np.full(len(grouping.groups), TRAIN, np.int8) if sides is None else sides
     parts: dict[int, RowBuffer] = {}
@@ -153,28 +123,19 @@ def read_samples(
             for side, part in parts.items():
                 part.extend(arrays, measured & (sides == side).take(arrays["group"]))
     if not parts:
-        raise InputError(f"No row has a reading of {table.target} power. `wattrig info` shows the gaps.")
-    notes = list(table.notes)
+        raise InputError(f"No row has a reading of {table.spec.target} power. `wattrig info` shows the gaps.")
+    said = []
     if rows > measured_rows:
-        notes.append(
+        said.append(
             f"Left out {rows - measured_rows:,} of {rows:,} rows: they have no power reading of their own."
         )
     if len(machines := sorted({run.machine for run in runs if run.machine})) > 1:
-        notes.append(
-            f"The rows are of several types of machine: {listed(machines)}. `machines=` chooses one."
-        )
+        said.append(f"The rows are of several types of machine: {listed(machines)}. `machines=` chooses one.")
     if (share := parts[TRAIN].share) < 1:
-        notes.append(f"Kept 1 in {1 / share:,.0f} of the training rows, at random, to stay within memory.")
+        said.append(f"Kept 1 in {1 / share:,.0f} of the training rows, at random, to stay within memory.")
+    notes = [*table.notes, *map(Note, said)]
     training = Samples(
-        **parts[TRAIN].arrays(),
-        features=table.features,
-        groups=grouping.groups,
-        runs=runs,
-        target=Target(level=table.level, **vars(table.target)),
-        period_ns=table.period_ns,
-        whole_runs=table.whole_runs,
-        roi=table.query.roi,
-        notes=notes,
+        **parts[TRAIN].arrays(), spec=table.spec, groups=grouping.groups, runs=runs, notes=notes
     )
     return training, replace(training, **parts[HOLDOUT].arrays())
 
@@ -193,38 +154,33 @@ def _arrays(batch: pa.RecordBatch, table: Table, grouping: Grouping) -> dict[str
     }
 
 
-def load_samples(
-    dataset: DatasetLike, runs: Sequence[Run] | None = None, **query: Unpack[QueryOptions]
-) -> Samples:
-    """A dataset's measured rows. Options are `Dataset.table`'s; `target` may be `package-minus-idle`."""
-    return load_split(dataset, runs, holdout=NO_HOLDOUT, **query)[0]
+@spread()
+def load_samples(dataset: AnyPath, runs: Sequence[Run] | None = None, *, query: Query) -> Samples:
+    """The measured rows of `runs`, by default all, in memory. The target may also be `package-minus-idle`."""
+    return load_split(dataset, query, NO_HOLDOUT, runs=runs)[0]
 
 
 def load_split(
-    dataset: DatasetLike,
-    runs: Sequence[Run] | None = None,
-    *,
-    holdout: Holdout = (),
-    seed: int = 0,
-    **query: Unpack[QueryOptions],
+    dataset: AnyPath, query: Query, holdout: Holdout = (), seed: int = 0, runs: Sequence[Run] | None = None
 ) -> tuple[Samples, Samples]:
     """What `split_samples` makes of `load_samples`, in half the memory."""
-    table = open_table(as_dataset(dataset), runs, query)
+    dataset = Dataset(dataset)
+    table = open_table(dataset, dataset.runs() if runs is None else runs, query)
     if subtracts_idle(query):
         parts = split_samples(package_minus_idle(read_samples(table)[0]), holdout, seed)
     else:
-        sides = choose_sides(Grouping(powered_runs(table)).groups, holdout, seed)
+        sides = choose_sides(Grouping(table.powered_runs).groups, holdout, seed)
         parts = checked_split(sides, *read_samples(table, sides, _MOST_TRAINING_BYTES))
-    sparse = _sparse_features(parts, named=query.get("features") or ())
+    sparse = _sparse_features(parts, named=several(query.features))
     if not sparse:
         return parts
     kept = [i for i, name in enumerate(parts[0].feature_names) if name not in sparse]
-    note = f"Left out {listed(sparse)}: missing in too many rows."
+    note = Note(f"Left out {listed(sparse)}: missing in too many rows.")
     training, held = (replace(part.select(kept), notes=[*part.notes, note]) for part in parts)
     return training, held
 
 
-def _sparse_features(parts: Sequence[Samples], named: str | Sequence[str | Feature]) -> list[str]:
+def _sparse_features(parts: Sequence[Samples], named: Sequence[str | Feature]) -> list[str]:
     """The counters that are often missing where others are not, unless they were asked for by name."""
     gaps = [
         missing.sum(axis=0)
@@ -235,7 +191,7 @@ def _sparse_features(parts: Sequence[Samples], named: str | Sequence[str | Featu
     if not gaps:
         return []
     share = np.sum(gaps, axis=0) / sum(map(len, parts))
-    names = {getattr(each, "name", each) for each in ([named] if isinstance(named, str) else named)}
+    names = {getattr(each, "name", each) for each in named}
     counters = [i for i, name in enumerate(parts[0].feature_names) if name != FREQUENCY] or [0]
     return [
         feature.name
@@ -246,25 +202,24 @@ def _sparse_features(parts: Sequence[Samples], named: str | Sequence[str | Featu
     ]
 
 
-def query_for(model: Model, dataset: Dataset, runs: Sequence[Run], query: QueryOptions) -> QueryOptions:
+def query_for(model: Model, dataset: Dataset, runs: Sequence[Run], query: Query) -> Query:
     """How to read a dataset for a model: with its features, and no finer than the rows it learnt from."""
-    query = query | {"features": model.features, "level": model.target.level}
-    if not query.get("period"):
-        if model.whole_runs and all(run.time != "none" for run in runs):
-            query["period"] = "run"
-        elif model.period_ns:
-            own = (
-                open_table(dataset, runs, query) if query.get("target") else dataset.table(runs, **query)
-            ).period_ns
-            if own and own * _PERIOD_SLACK < model.period_ns:
-                query["period"] = f"{model.period_ns}ns"
+    query = replace(query, features=model.features, level=model.level)
+    if query.period:
+        return query
+    if model.whole_runs and all(run.time != "none" for run in runs):
+        return replace(query, period=WHOLE_RUN)
+    if model.period_ns:
+        table = open_table(dataset, runs, query) if query.target else Table(dataset.path, runs, query)
+        if table.spec.period_ns and table.spec.period_ns * PERIOD_SLACK < model.period_ns:
+            return replace(query, period=f"{model.period_ns}ns")
     return query
 
 
-def load_samples_for(model: Model, dataset: DatasetLike, **query: Unpack[QueryOptions]) -> Samples:
+def load_samples_for(model: Model, dataset: AnyPath, query: Query) -> Samples:
     """A dataset's measured rows, with a model's features, target and period."""
-    dataset = as_dataset(dataset)
+    dataset = Dataset(dataset)
     runs = dataset.runs()
-    query |= {"target": query.get("target") or model.target.name, "roi": query.get("roi") or model.roi}
+    query = replace(query, target=query.target or model.target, roi=query.roi or model.roi)
     samples, _ = read_samples(open_table(dataset, runs, query_for(model, dataset, runs, query)))
     return package_minus_idle(samples, model.target.idle_w) if subtracts_idle(query) else samples

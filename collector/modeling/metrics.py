@@ -1,16 +1,12 @@
 """How far estimates are from measurements."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from pydantic import Field
 
 from collector.arrays import Flags, Floats, Indices
 from collector.modeling.predictors import Strict
+from collector.modeling.samples import Samples
 from collector.units import SECOND_NS
-
-if TYPE_CHECKING:
-    from collector.modeling.samples import Samples
 
 _TRACE_POINTS = 2000
 
@@ -38,8 +34,8 @@ class Evaluation(Errors):
     """Errors over active rows. Idle cores are many and trivial to predict, so they are counted apart."""
 
     idle: Errors | None
-    workloads: dict[str, Errors]  # unlabelled data is listed by host or block of time
-    trace: ErrorTrace
+    workloads: dict[str, Errors] = Field(repr=False)  # unlabelled data is listed by host or block of time
+    trace: ErrorTrace = Field(repr=False)
     unscored_rows: int  # measured, but with no estimate
     out_of_range_percent: float | None = None
     interval_coverage_percent: float | None = None
@@ -61,14 +57,14 @@ def errors(measured: Floats, estimated: Floats) -> Errors:
     )
 
 
-def headline_rows(samples: "Samples", estimated: Floats) -> Flags:
+def headline_rows(samples: Samples, estimated: Floats) -> Flags:
     """The active rows that have an estimate; all that have one, if nothing was active."""
     known = np.isfinite(estimated)
     active: Flags = known & samples.active
     return active if active.any() else known
 
 
-def score(samples: "Samples", estimated: Floats) -> Evaluation:
+def score(samples: Samples, estimated: Floats) -> Evaluation:
     """Compare the samples' power with `estimated`, of which at least one is a number."""
     known = np.isfinite(estimated)
     idle = known & ~samples.active
@@ -86,7 +82,7 @@ def score(samples: "Samples", estimated: Floats) -> Evaluation:
         workloads={name: errors(*pair) for name, *pair in pieces},
         trace=ErrorTrace(
             row=kept.tolist(),
-            time_s=(samples.position[rows[kept]] / SECOND_NS).tolist() if samples.period_ns else None,
+            time_s=(samples.position[rows[kept]] / SECOND_NS).tolist() if samples.spec.period_ns else None,
             measured_w=_rounded(measured[kept]),
             estimated_w=_rounded(headline[kept]),
             starts=starts,

@@ -1,44 +1,31 @@
 """A trained model and its file: one JSON object, which is parsed and checked but never evaluated."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import Field, NonNegativeFloat, PositiveInt, ValidationError, model_validator
-from pydantic_core import from_json
+from pydantic import Field, NonNegativeFloat, ValidationError, model_validator
+from pydantic_core import from_json, to_json
 
 from collector.arrays import Flags, Floats
-from collector.dataset.schema import Feature, Level, Part
+from collector.dataset.power import PowerTarget
+from collector.dataset.schema import Feature
+from collector.dataset.selection import TableSpec
+from collector.display import as_html
 from collector.errors import InputError
 from collector.files import write_text
 from collector.modeling.metrics import Evaluation
 from collector.modeling.predictors import Network, Predictor, Strict, require
+from collector.options import AnyPath
+from collector.units import counted, format_number, listed
 from collector.validation import explain
 
 FORMAT = 1
-PACKAGE_MINUS_IDLE = "package-minus-idle"
 
 _MOST_FILE_BYTES = 64 * 2**20
 _RANGE_MARGIN = 0.05  # of a feature's training range: a row just past its edge is no cause for doubt
-
-
-class Target(Strict):
-    """The power that a model estimates."""
-
-    domain: str
-    part: Part = "total"
-    level: Level  # what one row of inputs describes
-    sensor: str | None = None
-    idle_w: float | None = None  # set for package power less this, with one core active
-
-    @property
-    def name(self) -> str:
-        """As a query spells it."""
-        domain = self.domain if self.idle_w is None else PACKAGE_MINUS_IDLE
-        return f"{self.sensor}/" * bool(self.sensor) + f"{domain}:{self.part}"
 
 
 class Interval(Strict):
@@ -80,13 +67,12 @@ class Provenance(Strict):
     seed: int
 
 
-class Model(Strict):
+class Model(TableSpec, Strict):
+    """A trained power model. `predict` applies it, and `holdout` has its errors on unseen workloads."""
+
     format: Literal[1] = 1
     family: str
-    target: Target
-    period_ns: PositiveInt | None  # the length of a training row; None for a row per run or no time axis
-    whole_runs: bool = False
-    roi: bool = False
+    target: PowerTarget
     features: list[Feature] = Field(min_length=1)
     ranges: list[tuple[float, float]]  # each feature's least and greatest value in training
     predictor: Predictor
@@ -103,6 +89,28 @@ class Model(Strict):
         require(all(feature.terms for feature in self.features), "a feature has no formula")
         self.predictor.check(len(self.features))
         return self
+
+    def __repr__(self) -> str:
+        error = f", MAPE {format_number(self.holdout.mape_percent)} % held out" if self.holdout else ""
+        inputs = counted(len(self.features), "feature")
+        return f"<Model: {self.family}, {self.target} power from {inputs}, {self.macs:,} MACs{error}>"
+
+    __str__ = __repr__
+
+    def _repr_html_(self) -> str:
+        held, interval, source = self.holdout, self.interval, self.trained_on
+        facts = {
+            "Estimates": f"{self.target} power, with {self.row_meaning}",
+            "Features": listed(self.feature_names, 14),
+            "Cost": f"{self.macs:,} MACs",
+            "Trained on": f"{counted(source.rows, 'row')} of {counted(source.runs, 'run')}",
+            "Held out": held and listed(list(held.workloads), 8),
+            "Error there": held
+            and f"RMSE {format_number(held.rmse_w)} W, MAPE {format_number(held.mape_percent)} %",
+            "Interval": interval and f"± {interval.relative:.1%}, for {interval.coverage:.0%} of new rows",
+            "Notes": " ".join(self.notes),
+        }
+        return as_html(f"Model: {self.family}", facts)
 
     @property
     def feature_names(self) -> list[str]:
@@ -135,7 +143,11 @@ class Model(Strict):
         names = x if isinstance(x, Mapping) else getattr(x, "column_names", getattr(x, "columns", None))
         if names is not None:
             if missing := [name for name in self.feature_names if name not in names]:
-                raise InputError(f"The model needs {', '.join(missing)}, which the data lacks.")
+                raise InputError(
+                    f"The model needs {listed(missing)}, which the data lacks. Features are derived from a "
+                    "dataset's counts: pass dataset.to_pandas(features=model.features, level=model.level), "
+                    "or call wattrig.predict(model, dataset)."
+                )
             return np.array([np.asarray(x[name]) for name in self.feature_names], np.float32).T
         matrix = np.asarray(x)
         if matrix.ndim != 2 or matrix.shape[1] != len(self.features):
@@ -145,11 +157,15 @@ class Model(Strict):
             )
         return matrix
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        write_text(Path(path), self.model_dump_json() + "\n")
+    def save(self, path: AnyPath) -> None:
+        """Write the model as one JSON file."""
+        content: dict[str, Any] = {"format": FORMAT} | self.model_dump()
+        content["target"]["level"] = content.pop("level")
+        write_text(Path(path), to_json(content).decode() + "\n")
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
+    def load(cls, path: AnyPath) -> Self:
+        """Read a model's file."""
         remedy = "Make one with `wattrig train`."
         if Path(path).is_dir() or Path(path).stat().st_size > _MOST_FILE_BYTES:
             raise InputError(f"{path} is not a model, which is a JSON file of at most 64 MB. {remedy}")
@@ -164,11 +180,13 @@ class Model(Strict):
                 f"{path} has model format {content['format']}, and this wattrig reads format {FORMAT}. "
                 "Upgrade wattrig."
             )
+        if isinstance(content.get("target"), dict):
+            content["level"] = content["target"].pop("level", None)
         try:
             return cls.model_validate(content)
         except ValidationError as error:
             raise InputError(f"{path} is not a valid model. {explain(cls, error)} {remedy}") from None
 
 
-def as_model(model: Model | str | os.PathLike[str]) -> Model:
+def as_model(model: Model | AnyPath) -> Model:
     return model if isinstance(model, Model) else Model.load(model)

@@ -3,21 +3,23 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Unpack
+from typing import Any
 
 import numpy as np
 
 from collector.arrays import Flags, Floats
-from collector.dataset.query import QueryOptions
+from collector.dataset.holdout import Holdout
+from collector.dataset.power import PACKAGE_MINUS_IDLE
+from collector.dataset.query import Query
 from collector.errors import InputError
+from collector.findings import Note
 from collector.modeling import loading
 from collector.modeling.baselines import DEFAULT_HIDDEN, MAX_ORDER, least_squares
 from collector.modeling.metrics import errors
-from collector.modeling.model import PACKAGE_MINUS_IDLE
 from collector.modeling.network import Problem, Training
 from collector.modeling.predictors import Linear, Network, Polynomial, Predictor
 from collector.modeling.samples import Samples
-from collector.modeling.splits import Holdout
+from collector.options import AnyPath
 
 FOLDS = 10
 REPEATS = 10
@@ -34,27 +36,33 @@ ASSUMPTIONS = (
     "Assumed: only active rows are trained on, and only the linear model sees the suite `micro`.",
 )
 
+NSGA2_ASSUMPTIONS = (
+    "Assumed: the random population is the first generation, so 50 of 50 score 2,500 architectures.",
+    "Assumed: crossover and mutation act on every layer, and two children swap a layer half of the time.",
+    "Assumed: when an operator finds nothing new in 20 rounds, mutation and then random drawing take over.",
+    "Assumed: the front is that of all generations, which is the last one's unless it outgrows it.",
+)
+_DEFAULTS = {"features": "paper", "target": PACKAGE_MINUS_IDLE}
 _DIVERGED = 3
 _SCORING_PASS, _FINAL_PASS = 1, 2
 
 
 def load_split(
-    dataset: loading.DatasetLike, *, holdout: Holdout = (), seed: int = 0, **query: Unpack[QueryOptions]
+    dataset: AnyPath, query: Query, holdout: Holdout = (), seed: int = 0
 ) -> tuple[Samples, Samples]:
     """The paper's features and target stand in for those not given, as far as the dataset has them."""
-    features: QueryOptions = {} if query.get("features") else {"features": "paper"}
-    target: QueryOptions = {} if query.get("target") else {"target": PACKAGE_MINUS_IDLE}
+    papers = {name: value for name, value in _DEFAULTS.items() if not getattr(query, name)}
 
-    def load(own: QueryOptions) -> tuple[Samples, Samples]:
-        training, held = loading.load_split(dataset, holdout=holdout, seed=seed, **(query | own))
+    def load(own: dict[str, Any]) -> tuple[Samples, Samples]:
+        training, held = loading.load_split(dataset, replace(query, **own), holdout, seed)
         notes = [
-            f"The dataset cannot give the paper's {name} ({value}), so the default is used."
-            for name, value in (features | target).items()
+            Note(f"The dataset cannot give the paper's {name} ({value}), so the default is used.")
+            for name, value in papers.items()
             if name not in own
         ]
         return replace(training, notes=[*training.notes, *notes]), held
 
-    for own in filter(None, (features | target, features, target)):
+    for own in (papers, *({name: value} for name, value in papers.items())) if papers else ():
         with contextlib.suppress(InputError):
             return load(own)
     return load({})
@@ -98,7 +106,7 @@ def final_network(x: Floats, y: Floats, hidden: Sequence[int], seed: int) -> Net
         Problem(x, y, validation=mask).fit(hidden, TRAINING, (seed, _FINAL_PASS, fold))
         for fold, mask in enumerate(_validation_masks(len(y), seed, _FINAL_PASS))
     )
-    return Network.of(min(fits, key=lambda fit: fit.validation_rmse).network)
+    return min(fits, key=lambda fit: fit.validation_rmse).network
 
 
 def _polynomials(
@@ -118,9 +126,8 @@ def final_polynomial(x: Floats, y: Floats, seed: int) -> Linear | Polynomial:
     return min(_polynomials(x, y, order, seed, _FINAL_PASS), key=lambda fold: fold[0])[1]
 
 
-def fit(samples: Samples, family: str, hidden: Sequence[int] | None, seed: int) -> Predictor:
-    """The paper's `linear`, `poly` or `ffnn` model."""
-    rows = training_rows(samples, family)
+def fit(rows: Samples, family: str, hidden: Sequence[int] | None, seed: int) -> Predictor:
+    """The paper's `linear`, `poly` or `ffnn` model of its `training_rows`."""
     if family == "linear":
         return least_squares(rows.x, rows.y)
     if family == "poly":

@@ -1,46 +1,50 @@
 """Applying a model to a dataset, in bounded memory."""
 
-import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Unpack
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
 from collector.arrays import Floats
 from collector.columns import POWER
-from collector.dataset.power import PowerTarget
-from collector.dataset.query import QueryOptions
-from collector.dataset.table_file import check_suffix, write_table
+from collector.dataset.query import Query
+from collector.dataset.store import Dataset
+from collector.dataset.table import Table
+from collector.dataset.table_file import write_table
 from collector.errors import InputError
-from collector.modeling.loading import DatasetLike, as_dataset, feature_matrix, query_for
+from collector.log import log
+from collector.modeling.loading import feature_matrix, query_for
 from collector.modeling.model import Model, as_model
+from collector.options import AnyPath, spread
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+_OF_THE_MODEL = {"features", "level", "target"}
 ESTIMATE = "predicted_w"
 
 _KEYS = ("run_id", "workload", "host", "start_ns", "end_ns", "row", "index", "active")
 
 
 class Estimates:
-    """A model's estimate for each row of a dataset, as Arrow batches. The options are `Dataset.table`'s."""
+    """A model's estimate for each row of a dataset, as Arrow batches."""
 
-    def __init__(
-        self, model: Model | str | os.PathLike[str], dataset: DatasetLike, **query: Unpack[QueryOptions]
-    ) -> None:
-        self.model, dataset = as_model(model), as_dataset(dataset)
-        runs = dataset.runs()
-        target = self.model.target
-        measured = PowerTarget(target.domain, target.part, target.sensor)
-        is_measured = target.idle_w is None and any(measured.source(run) for run in runs)
-        query["target"] = target.name if is_measured else None
-        self._table = dataset.table(runs, **query_for(self.model, dataset, runs, query))
-        self._kept = [name for name in _KEYS if name in self._table.schema.names] + [POWER] * is_measured
-        watts = [ESTIMATE] + ["low_w", "high_w"] * bool(self.model.interval)
+    @spread(without=_OF_THE_MODEL)
+    def __init__(self, model: Model | AnyPath, dataset: AnyPath, *, query: Query) -> None:
+        self.model, dataset = as_model(model), Dataset(dataset)
+        runs, target = dataset.runs(), self.model.target
+        is_measured = target.idle_w is None and any(map(target.source, runs))
+        query = query_for(self.model, dataset, runs, replace(query, target=target if is_measured else None))
+        self._table = Table(dataset.path, runs, query)
+        kept = (*_KEYS, POWER) if is_measured else _KEYS
+        self._kept = [name for name in kept if name in self._table.schema.names]
+        watts = [ESTIMATE, "low_w", "high_w"] if self.model.interval else [ESTIMATE]
         added = dict.fromkeys(watts, pa.float32()) | {"out_of_range": pa.bool_()}
         self.schema = pa.schema([*map(self._table.schema.field, self._kept), *added.items()])
-        self.notes = self._table.notes
+        self.notes = [note.sentence() for note in self._table.notes]
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         for batch in self._table:
@@ -69,15 +73,21 @@ class Predicted:
     notes: list[str] = field(default_factory=list)
 
 
+@spread(without=_OF_THE_MODEL)
 def predict(
-    model: Model | str | os.PathLike[str],
-    dataset: DatasetLike,
-    path: str | os.PathLike[str],
-    **query: Unpack[QueryOptions],
-) -> Predicted:
-    """Write `Estimates` to a Parquet or CSV file. The dataset need not have power readings."""
-    check_suffix(Path(path))
-    estimates = Estimates(model, dataset, **query)
+    model: Model | AnyPath, dataset: AnyPath, path: AnyPath | None = None, *, query: Query
+) -> "Predicted | pd.DataFrame":
+    """Estimate the power of each row of a dataset, which needs counters only.
+
+    The estimates are written to `path`, a Parquet or CSV file, in bounded memory. With no `path`, they are
+    returned as a DataFrame.
+    """
+    estimates = Estimates(model, dataset, query=query)
+    if path is None:
+        for note in estimates.notes:
+            log.warning(note)
+        frame: pd.DataFrame = estimates.to_arrow().to_pandas()
+        return frame
     result = Predicted(Path(path), notes=estimates.notes)
 
     def counted() -> Iterator[pa.RecordBatch]:

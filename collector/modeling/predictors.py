@@ -5,14 +5,15 @@ Every node maps a list of inputs to one number. It needs NumPy alone, so that pr
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat
 
-from collector.arrays import Floats, Singles
-from collector.modeling import network
+from collector.arrays import Array, Floats, Singles
+from collector.errors import InputError
+from collector.modeling.architecture import dense_macs, paper_macs
 
 _BLOCK_ROWS = 8192  # a block's intermediate results stay in the processor's cache
 
@@ -26,6 +27,16 @@ class Strict(BaseModel):
 def require(condition: bool, problem: str) -> None:
     if not condition:
         raise ValueError(problem)
+
+
+def as_rows(x: ArrayLike) -> Array:
+    """`x` as a matrix of floats, copied only if it is not one."""
+    rows = np.asarray(x)
+    if rows.ndim != 2:
+        raise InputError(
+            f"The features must be a matrix with a row for each sample, not of shape {rows.shape}."
+        )
+    return rows if rows.dtype == np.float32 else rows.astype(np.float64, copy=False)
 
 
 class Node(Strict):
@@ -44,10 +55,13 @@ class Node(Strict):
 
     def predict(self, x: Floats) -> Floats:
         """The output for each row of `x`; NaN where an input is missing."""
+        return self._in_blocks(x, np.float32)
+
+    def _in_blocks(self, x: Floats, precision: DTypeLike) -> Floats:
         result = np.empty(len(x))
         with np.errstate(invalid="ignore", over="ignore"):
             for start in range(0, len(x), _BLOCK_ROWS):
-                columns = np.ascontiguousarray(x[start : start + _BLOCK_ROWS].T, dtype=np.float32)
+                columns = np.ascontiguousarray(x[start : start + _BLOCK_ROWS].T, dtype=precision)
                 block = result[start : start + _BLOCK_ROWS]
                 block[:] = self.apply(columns)
                 block[~np.isfinite(columns).all(axis=0)] = np.nan
@@ -82,7 +96,7 @@ class Scaled(Node):
         require(len(self.center) == len(self.scale) == inputs, "each input needs one center and one scale")
 
     def standardised(self, columns: Floats) -> Floats:
-        z = columns - np.array(self.center, np.float32)[:, None]
+        z: Floats = (columns - np.array(self.center, columns.dtype)[:, None]).astype(np.float32, copy=False)
         z /= np.array(self.scale, np.float32)[:, None]
         return z
 
@@ -123,12 +137,11 @@ class Network(Scaled):
     kind: Literal["network"] = "network"
     layers: list[Layer] = Field(min_length=1)
 
-    @classmethod
-    def of(cls, fitted: network.Network) -> Self:
-        layers = [
-            Layer(weights=weights.tolist(), biases=biases.tolist()) for weights, biases in fitted.layers
-        ]
-        return cls(center=fitted.offset.tolist(), scale=fitted.scale.tolist(), layers=layers)
+    def predict(self, x: ArrayLike) -> Floats:
+        rows = as_rows(x)
+        if rows.shape[1] != len(self.center):
+            raise InputError(f"The network takes {len(self.center)} features, not {rows.shape[1]}.")
+        return self._in_blocks(rows, rows.dtype)  # doubles are centred before they lose their last digits
 
     @property
     def hidden(self) -> tuple[int, ...]:
@@ -136,11 +149,11 @@ class Network(Scaled):
 
     @property
     def macs(self) -> int:
-        return network.dense_macs(len(self.center), self.hidden)
+        return dense_macs(len(self.center), self.hidden)
 
     @property
     def paper_macs(self) -> int:
-        return network.paper_macs(len(self.center), self.hidden)
+        return paper_macs(len(self.center), self.hidden)
 
     def check(self, inputs: int) -> None:
         super().check(inputs)

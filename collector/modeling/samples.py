@@ -9,10 +9,12 @@ from numpy.typing import ArrayLike
 
 from collector.arrays import Codes, Flags, Indices, Integers, Singles
 from collector.columns import FREQUENCY, VOLTAGE
+from collector.dataset.groups import Group
+from collector.dataset.power import PowerTarget
 from collector.dataset.schema import Feature, Run
+from collector.dataset.selection import TableSpec
 from collector.errors import InputError
-from collector.modeling.groups import Group
-from collector.modeling.model import Target
+from collector.findings import Note
 
 Selection = Indices | Flags | slice
 
@@ -25,6 +27,8 @@ _FEWEST_IDLE_ROWS = 20
 
 @dataclass(frozen=True)
 class Samples:
+    """A table's measured rows as arrays, ready for `fit`. `load_samples` and `from_arrays` make them."""
+
     x: Singles  # rows × features; NaN where a counter is missing
     y: Singles  # watts
     active: Flags
@@ -33,14 +37,10 @@ class Samples:
     index: Codes  # which core or socket
     position: Integers  # start_ns, or the row's number if there is no time axis
     frequency_mhz: Singles  # NaN where unknown
-    features: list[Feature]
+    spec: TableSpec
     groups: list[Group]
     runs: list[Run]
-    target: Target
-    period_ns: int | None = None
-    whole_runs: bool = False
-    roi: bool = False
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
     @classmethod
     def from_arrays(
@@ -52,6 +52,7 @@ class Samples:
         zeros = np.zeros(rows, np.int32)
         labels, group = np.unique(zeros if groups is None else np.asarray(groups), return_inverse=True)
         names = [f"x{column}" for column in range(width)] if names is None else names
+        features = [Feature(name=name, unit="", terms={name: 1}) for name in names]
         return cls(
             x=matrix,
             y=np.asarray(y, np.float32),
@@ -61,14 +62,28 @@ class Samples:
             index=zeros,
             position=np.arange(rows),
             frequency_mhz=np.full(rows, np.nan, np.float32),
-            features=[Feature(name=name, unit="", terms={name: 1}) for name in names],
+            spec=TableSpec(level="machine", target=PowerTarget("node"), features=features),
             groups=[Group.single(str(label), labelled=groups is not None) for label in labels],
             runs=[],
-            target=Target(domain="node", level="machine"),
         )
 
     def __len__(self) -> int:
         return len(self.y)
+
+    def __repr__(self) -> str:
+        return f"<Samples: {len(self):,} × {len(self.features)} features, and {self.target} power>"
+
+    @property
+    def features(self) -> list[Feature]:
+        return self.spec.features
+
+    @property
+    def target(self) -> PowerTarget:
+        assert self.spec.target
+        return self.spec.target
+
+    def respecified(self, **changes: object) -> Self:
+        return replace(self, spec=self.spec.model_copy(update=changes))
 
     @property
     def feature_names(self) -> list[str]:
@@ -103,7 +118,9 @@ class Samples:
         """Some of the features."""
         if list(columns) == list(range(len(self.features))):
             return self
-        return replace(self, x=self.x.take(columns, axis=1), features=[self.features[i] for i in columns])
+        return replace(
+            self.respecified(features=[self.features[i] for i in columns]), x=self.x.take(columns, axis=1)
+        )
 
     def chunks(self) -> Iterator[slice]:
         """Stretches of rows small enough to work on in float64."""

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from collector.arrays import Singles
-from collector.dataset.layout import workload_matches
 from collector.dataset.schema import Feature, Run
+from collector.dataset.selection import workload_matches
 from collector.errors import InputError
 from collector.modeling.samples import Samples
 
@@ -53,12 +53,9 @@ def package_minus_idle(samples: Samples, fallback_idle_w: float | None = None) -
     for (_, _, mhz, _), pieces in settings.items():
         rows = np.concatenate(pieces)
         idle_w[rows] = _idle_power(samples.y[rows[all_idle[rows]]], fallback_idle_w, mhz)
-    return replace(
-        samples.select(range(len(samples.features) - 1)),
-        y=np.where(busy, samples.y - idle_w, np.float32(0)),
-        active=busy,
-        target=samples.target.model_copy(update={"idle_w": float(idle_w[busy].mean())}),
-    ).take(usable)
+    target = replace(samples.target, idle_w=float(idle_w[busy].mean()))
+    samples = samples.select(range(len(samples.features) - 1)).respecified(target=target)
+    return replace(samples, y=np.where(busy, samples.y - idle_w, np.float32(0)), active=busy).take(usable)
 
 
 def _idle_power(readings: Singles, fallback: float | None, mhz: float | None) -> float:

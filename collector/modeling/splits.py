@@ -1,6 +1,5 @@
-"""Which rows are held out. Neighbouring rows are nearly equal, so every split keeps a workload whole."""
+"""Samples divided into training rows and a holdout, or into folds, with every workload kept whole."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -8,92 +7,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from collector.arrays import Codes, Doubles, Flags
-from collector.dataset.layout import workload_matches
-from collector.errors import InputError, unknown
-from collector.modeling.groups import Group, time_blocks
+from collector.dataset.groups import Group, time_blocks
+from collector.dataset.holdout import (
+    HOLDOUT,
+    TRAIN,
+    Holdout,
+    choose_sides,
+    shuffled_suites,
+    sides_of,
+    testable,
+)
+from collector.errors import InputError
 from collector.modeling.samples import Samples
 
-Holdout = str | Sequence[str]
-
-SIDES = ("train", "holdout", "unused")
-TRAIN, HOLDOUT, UNUSED = range(3)
-NO_HOLDOUT = "none"
-
-_HOLDOUT_SHARE = 0.25
 _FEWEST_FOLDS = 4
-_MICROBENCHMARKS = "micro"
-
-
-def _patterns(holdout: Holdout) -> list[str]:
-    items = holdout.split(",") if isinstance(holdout, str) else holdout
-    return [item.strip() for item in items if item.strip()]
-
-
-def _sides(groups: Sequence[Group], held: set[str]) -> NDArray[np.int8]:
-    """A mix of programs from both sides belongs to neither."""
-    sides = [
-        HOLDOUT if each.programs <= held else UNUSED if each.programs & held else TRAIN for each in groups
-    ]
-    return np.array(sides, np.int8)
-
-
-def _shuffled_suites(groups: Sequence[Group], seed: int) -> list[list[Group]]:
-    """The groups of each suite in random order. Suites of one program count as one suite together."""
-    suites = defaultdict(list)
-    for group in groups:
-        suites[group.suite].append(group)
-    lone = [members[0] for members in suites.values() if len(members) == 1]
-    pools = [members for members in suites.values() if len(members) > 1] + [lone] * bool(lone)
-    if seed < 0:
-        raise InputError("The seed must be 0 or more.")
-    random = np.random.default_rng(seed)
-    return [[members[i] for i in random.permutation(len(members))] for members in pools]
-
-
-def _testable(groups: Sequence[Group], fewest: int) -> Sequence[Group]:
-    """What to test on, if there are enough. Microbenchmarks and idle runs exist to be trained on."""
-    labelled = [group for group in groups if group.labelled]
-    solo = [group for group in labelled if len(group.programs) == 1]
-    real = [
-        each for each in solo if each.suite != _MICROBENCHMARKS and not workload_matches(each.name, "idle")
-    ]
-    return next((pool for pool in (real, solo, labelled) if len(pool) >= fewest), groups)
-
-
-def _drawn(groups: Sequence[Group], seed: int) -> set[str]:
-    """A quarter of each suite."""
-    suites = _shuffled_suites(_testable(groups, 1), seed)
-    drawn = [
-        group
-        for members in suites
-        if len(members) > 1 or len(suites) == 1
-        for group in members[: max(1, round(len(members) * _HOLDOUT_SHARE))]
-    ]
-    return {program for group in drawn for program in group.programs}
-
-
-def _named(groups: Sequence[Group], patterns: Sequence[str]) -> set[str]:
-    programs = {name: {name} for group in groups for name in group.programs}
-    programs |= {group.name: set(group.programs) for group in groups}
-    held: set[str] = set()
-    for pattern in patterns:
-        names = [pattern] if pattern in programs else [n for n in programs if workload_matches(n, pattern)]
-        if not names:
-            raise unknown("workload to hold out", pattern, programs)
-        held.update(*(programs[name] for name in names))
-    return held
-
-
-def choose_sides(groups: Sequence[Group], holdout: Holdout = (), seed: int = 0) -> NDArray[np.int8]:
-    """Each group's place in `SIDES`. `holdout` has names, globs and `suite:NAME`, or is `none`."""
-    patterns = _patterns(holdout)
-    if patterns == [NO_HOLDOUT]:
-        return _sides(groups, set())
-    held = _named(groups, patterns) if patterns else _drawn(groups, seed)
-    sides = _sides(groups, held)
-    if HOLDOUT not in sides:  # the programs named ran in mixes only
-        sides[sides == UNUSED] = HOLDOUT
-    return sides
 
 
 def split_samples(samples: Samples, holdout: Holdout = (), seed: int = 0) -> tuple[Samples, Samples]:
@@ -140,9 +67,9 @@ class Folds:
 
 def _dealt(groups: Sequence[Group], tested: Sequence[Group], count: int, seed: int) -> NDArray[np.int8]:
     """Folds × groups: the sides, for each fold that has both."""
-    order = [group for members in _shuffled_suites(tested, seed) for group in members]
+    order = [group for members in shuffled_suites(tested, seed) for group in members]
     held = [{program for group in order[fold::count] for program in group.programs} for fold in range(count)]
-    sides = np.array([_sides(groups, programs) for programs in held])
+    sides = np.array([sides_of(groups, programs) for programs in held])
     usable: NDArray[np.int8] = sides[(sides == TRAIN).any(axis=1) & (sides == HOLDOUT).any(axis=1)]
     return usable
 
@@ -157,7 +84,7 @@ def make_folds(samples: Samples, count: int = 10, seed: int = 0, *, test_all: bo
     present, group = np.unique(samples.group, return_inverse=True)
     groups = [samples.groups[number] for number in present]
     solo = [each for each in groups if len(each.programs) == 1]
-    tested = groups if len(solo) < 2 else solo if test_all else _testable(solo, _FEWEST_FOLDS)
+    tested = groups if len(solo) < 2 else solo if test_all else testable(solo, _FEWEST_FOLDS)
     sides = _dealt(groups, tested, count, seed)
     if len(sides) < 2:
         blocks = time_blocks()[: len(samples)]

@@ -9,8 +9,8 @@ from matplotlib.ticker import EngFormatter
 from collector.arrays import Doubles
 from collector.columns import POWER
 from collector.dataset import Dataset, Run
-from collector.dataset.layout import columns_at
 from collector.dataset.overview import RunLine
+from collector.dataset.selection import columns_at
 from collector.report.figures import COLOURS, embedded, figure, label
 from collector.units import SECOND_NS
 
@@ -35,7 +35,7 @@ def envelope(dataset: Dataset, run: Run) -> Envelope:
     counters = list(columns_at([run], "machine"))
     table = dataset.table([run], level="machine", features=() if run.sensors else counters[:1])
     column = POWER if run.sensors else table.features[0].name
-    y_label = f"{table.target} (W)" if run.sensors else column
+    y_label = f"{table.spec.target} (W)" if run.sensors else column
     parts = []
     for batch in table:
         if run.time == "none":

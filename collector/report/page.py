@@ -1,6 +1,5 @@
 """One self-contained HTML page about models, a search, a study or a dataset."""
 
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,10 +16,9 @@ from collector.modeling import Model, evaluate
 from collector.modeling.search.result import FILE_NAME as SEARCH_FILE
 from collector.modeling.search.result import Search
 from collector.modeling.studies import Study
+from collector.options import AnyPath, checked, several
 from collector.report import dataset_plots, model_plots, study_plots
 from collector.units import format_duration, format_number
-
-PathLike = str | os.PathLike[str]
 
 _MOST_MODELS_DRAWN = 6
 
@@ -34,17 +32,18 @@ _templates = jinja2.Environment(
 _templates.filters |= {"number": format_number, "duration": format_duration}
 
 
+@checked
 def report(
-    paths: PathLike | Sequence[PathLike], output: PathLike, *, test_on: PathLike | None = None
+    paths: AnyPath | Study | Sequence[AnyPath | Study], output: AnyPath, *, test_on: AnyPath | None = None
 ) -> Path:
-    """Write a page about datasets, model files, folders of models and search folders.
+    """Write a page about datasets, model files, folders of models, search folders and studies.
 
     Models show the holdout errors stored in them, or their errors on the dataset `test_on`.
     """
-    sections = []
+    sections = [_study_section(each) for each in several(paths) if isinstance(each, Study)]
     files: list[Path] = []
     datasets = []
-    for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
+    for path in (Path(each) for each in several(paths) if not isinstance(each, Study)):
         if is_dataset(path):
             datasets.append(Dataset(path))
         elif (path / SEARCH_FILE).is_file() or path.name == SEARCH_FILE:
@@ -67,23 +66,28 @@ def report(
     return _write_page(sections, output)
 
 
-def study_page(study: Study, output: PathLike) -> Path:
+def study_page(study: Study, output: AnyPath) -> Path:
+    """Write a page with a study's plots and tables."""
+    return report(study, output)
+
+
+def _study_section(study: Study) -> dict[str, Any]:
     plots = {machine: study_plots.finding_plot(finding) for machine, finding in study.findings.items()}
-    return _write_page([{"template": "study.html", "study": study, "plots": plots}], output)
+    return {"template": "study.html", "study": study, "plots": plots}
 
 
-def _write_page(sections: list[dict[str, Any]], output: PathLike) -> Path:
+def _write_page(sections: list[dict[str, Any]], output: AnyPath) -> Path:
     page = _templates.get_template("page.html").render(sections=sections, version=__version__)
     write_text(Path(output), page)
     return Path(output)
 
 
-def _models_section(models: Mapping[str, Model], test_on: PathLike | None) -> dict[str, Any]:
+def _models_section(models: Mapping[str, Model], test_on: AnyPath | None) -> dict[str, Any]:
     scored = {name: evaluate(model, test_on) if test_on else model.holdout for name, model in models.items()}
     evaluations = {name: evaluation for name, evaluation in scored.items() if evaluation}
     best = sorted(evaluations, key=lambda name: evaluations[name].rmse_w)
     shown = {name: each for name, each in evaluations.items() if name in best[:_MOST_MODELS_DRAWN]}
-    tested_on = {(models[name].target.name, *each.workloads) for name, each in evaluations.items()}
+    tested_on = {(str(models[name].target), *each.workloads) for name, each in evaluations.items()}
     return {
         "template": "models.html",
         "models": models,

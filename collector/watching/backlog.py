@@ -1,48 +1,40 @@
-"""The rows of a live stream that are still needed."""
+"""The rows of a live stream that are still needed, for the table's own reader to read."""
 
-from collections.abc import Mapping, Sequence
-from itertools import pairwise
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from collector.arrays import Codes, Doubles, Integers
-from collector.columns import POWER
-from collector.dataset.align import Aligned, Intervals, align
+from collector.arrays import Integers
+from collector.dataset.align import Aligned
+from collector.dataset.reader import StreamReader
 from collector.dataset.rows import Rows
-from collector.units import SECOND_NS
+from collector.dataset.schema import Sensor, Stream
 
 
-class Backlog:
-    """A series is each of `indexes`: a CPU, a socket or a sensor's channel."""
+class Backlog(StreamReader):
+    def __init__(self, stream: Stream | Sensor, names: list[str]) -> None:
+        super().__init__(stream, names)
+        self.reached_ns = np.zeros(len(self.series), np.int64)
+        self._blocks: list[tuple[int, int, Rows]] = []  # each with its first and last time
+        self._latest: tuple[Integers, Aligned] | None = None
 
-    def __init__(self, indexes: Sequence[int], names: Sequence[str]) -> None:
-        self.indexes, self.names = indexes, names
-        self.reached_ns = np.zeros(len(indexes), np.int64)
-        self._series = {index: number for number, index in enumerate(indexes)}
-        self._blocks: list[tuple[int, int, Intervals]] = []  # each with its first and last time
+    def add(self, rows: Rows) -> None:
+        if rows.label in self.stream.summary.series:
+            rows = rows.shifted(-self._lag_ns)
+            ends = rows.stop[[part.stop - 1 for part in rows.series.values()]]
+            self.reached_ns[[self.series[rows.label, index] for index in rows.series]] = ends
+            self._blocks.append((rows.start.min(), ends.max(), rows))
 
-    def add_counts(self, rows: Rows) -> None:
-        counts = {name: rows.values[name] for name in self.names}
-        if rows.missing is not None and rows.missing.any():
-            counts = {name: np.where(rows.missing, np.nan, values) for name, values in counts.items()}
-        self._add(rows.index, rows.start, rows.stop, counts)
+    def blocks(self, names: Sequence[str], start: int, end: int) -> Iterable[Rows]:
+        """Nothing before `end` can be had again."""
+        inside = [rows for first, last, rows in self._blocks if first < end and last > start]
+        self._blocks = [block for block in self._blocks if block[1] > end]
+        return inside
 
-    def add_power(self, rows: Rows) -> None:
-        """As watts."""
-        (values,) = rows.values.values()
-        watts = values if POWER in rows.values else values * SECOND_NS / (rows.stop - rows.start)
-        self._add(rows.index, rows.start, rows.stop, {self.names[0]: watts})
-
-    def _add(
-        self, index: Codes, start: Integers, end: Integers, values: Mapping[str, Integers | Doubles]
-    ) -> None:
-        bounds = [0, *(np.flatnonzero(np.diff(index)) + 1).tolist(), len(index)]
-        parts = {self._series[index[first]]: slice(first, last) for first, last in pairwise(bounds)}
-        self.reached_ns[list(parts)] = ends = end[np.subtract(bounds[1:], 1)]
-        self._blocks.append((start[bounds[:-1]].min(), ends.max(), Intervals(parts, start, end, values)))
-
-    def take(self, edges: Integers, *, averaged: bool = False) -> Aligned:
-        """What lies between the edges. Nothing before the last of them can be taken again."""
-        inside = [rows for first, last, rows in self._blocks if first < edges[-1] and last > edges[0]]
-        self._blocks = [block for block in self._blocks if block[1] > edges[-1]]
-        return align(inside, edges, len(self.indexes), dict.fromkeys(self.names, averaged))
+    def align(
+        self, edges: Integers, averaged: Mapping[str, bool], labels: Container[str] | None = None
+    ) -> Aligned:
+        """The same windows may be read twice: for each socket, and for each of its cores."""
+        if self._latest is None or self._latest[0] is not edges:
+            self._latest = edges, super().align(edges, averaged, labels)
+        return self._latest[1]

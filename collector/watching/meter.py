@@ -6,8 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from collector.columns import POWER
+from collector.dataset.power import PowerTarget
 from collector.dataset.rows import Rows
-from collector.dataset.schema import Run
+from collector.dataset.run_reader import RunReader
+from collector.dataset.schema import Run, Summary
+from collector.dataset.selection import TableSpec
 from collector.live.layout import FrameLayout, MeterLayout
 from collector.modeling.model import Model
 from collector.units import SECOND_NS
@@ -37,7 +40,7 @@ class _ShownSensor:
     """What measures the model's target, or else the primary sensor's first domain."""
 
     def __init__(self, meters: Iterable[MeterLayout], model: Model) -> None:
-        self.meter, self.domain = max(
+        meter, domain = max(
             ((meter, domain) for meter in meters for domain, _ in meter.channels),
             key=lambda each: (
                 each[1] == model.target.domain,
@@ -45,12 +48,16 @@ class _ShownSensor:
                 each[0].sensor.primary,
             ),
         )
-        self.backlog = Backlog(
-            [index for domain, index in self.meter.channels if domain == self.domain], [POWER]
-        )
+        self.stream, self.name = meter.name, f"{meter.name}/{domain}"
+        series = {f"{domain}:total": [index for each, index in meter.channels if each == domain]}
+        self.sensor = meter.sensor.model_copy(update={"summary": Summary(series=series)})
+        self.backlog = Backlog(self.sensor, ["energy_j" if meter.cumulative else POWER])
+        run = Run(run_id="watch", sensors={meter.name: self.sensor})
+        spec = TableSpec(level="machine", target=PowerTarget(domain))
+        self._reader = RunReader(run, spec, (), lambda *_: self.backlog)
 
     def watts(self, start_ns: int, end_ns: int) -> float:
-        return float(self.backlog.take(np.array([start_ns, end_ns]), averaged=True).values[POWER].sum())
+        return float(self._reader.read(np.array([start_ns, end_ns])).watts[POWER].item())
 
 
 class LiveMeter:
@@ -62,13 +69,13 @@ class LiveMeter:
         self._estimator = estimator = Estimator(model, run, layout.streams, gauges)
         self._sensor = _ShownSensor(layout.meters, model) if layout.meters else None
         self._backlogs = [*estimator.backlogs.values(), *([self._sensor.backlog] if self._sensor else [])]
-        sampling_ns = max(each.stream.shortest_period_ns for each in estimator.streams)
+        sampling_ns = max(each.stream.shortest_period_ns for each in estimator.backlogs.values())
         self._window_ns = max(model.period_ns or interval_ns, sampling_ns)
         self._interval_ns = self._window_ns * max(1, round(interval_ns / self._window_ns))
         self._piece_ns = self._window_ns * max(1, _ESTIMATES_AT_ONCE // len(estimator.cpus))
         self._patience_ns = _PATIENCE_NS + sampling_ns
         if self._sensor:
-            self._patience_ns += self._sensor.meter.sensor.usual_period_ns + self._sensor.meter.sensor.lag_ns
+            self._patience_ns += self._sensor.sensor.usual_period_ns + self._sensor.sensor.lag_ns
         self._start_ns = self._done_ns = 0
         self._sums = np.zeros((3, len(estimator.cpus)))  # of watts, estimates and estimates out of range
 
@@ -87,12 +94,9 @@ class LiveMeter:
     def _add(self, rows: Rows) -> None:
         if not rows.is_power:
             if backlog := self._estimator.backlogs.get(rows.stream):
-                backlog.add_counts(rows)
-        elif (shown := self._sensor) and (rows.stream, rows.label) == (
-            shown.meter.name,
-            f"{shown.domain}:total",
-        ):
-            shown.backlog.add_power(rows.shifted(-shown.meter.sensor.lag_ns))
+                backlog.add(rows)
+        elif self._sensor and rows.stream == self._sensor.stream:
+            self._sensor.backlog.add(rows)
 
     def _advance(self, until_ns: int) -> Iterator[Reading]:
         while (end_ns := min(self._start_ns + self._interval_ns, self._done_ns + self._piece_ns)) <= until_ns:
@@ -121,7 +125,7 @@ class LiveMeter:
             end_s=end_ns / SECOND_NS,
             estimated_w=float(cores.sum()),
             measured_w=sensor.watts(start_ns, end_ns) if sensor else None,
-            sensor=f"{sensor.meter.name}/{sensor.domain}" if sensor else None,
+            sensor=sensor.name if sensor else None,
             cores_w=dict(zip(self._estimator.cpus, cores.tolist(), strict=True)),
             cores_are_shares=self._estimator.shares_out,
             missing_percent=float(100 * (1 - known.mean() * self._window_ns / (end_ns - start_ns))),

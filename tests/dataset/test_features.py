@@ -108,7 +108,7 @@ def test_totals_with_another_leakage_definition_are_not_mixed_in(dataset):
             writer.commit()
     table = dataset.table()
     assert table.to_arrow()["power_w"].to_pylist() == [5, 5, None]
-    assert "run c" in table.notes[0]
+    assert table.notes[0].run_ids == ["c"]
 
 
 def test_filters_and_swept_columns(dataset):

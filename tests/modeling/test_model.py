@@ -56,10 +56,11 @@ def test_each_node_computes_its_formula_and_gives_nothing_for_a_missing_input(no
     assert np.isnan(node.predict(np.array([[1, np.nan], [np.inf, 1]]))).all()
 
 
-def test_a_saved_network_computes_what_the_trained_one_does():
+def test_a_network_computes_what_the_kernel_fitted():
     x = np.random.default_rng(0).normal(5, 2, (200, 3))
-    trained = fit_network(x, x.prod(axis=1), (4, 3)).network
-    assert Network.of(trained).predict(x) == pytest.approx(trained.predict(x), abs=0.01)
+    fit = fit_network(x, x.prod(axis=1), (4, 3))
+    rmse = np.sqrt(np.mean((fit.network.predict(x) - x.prod(axis=1)) ** 2))
+    assert rmse == pytest.approx(fit.training_rmse, rel=1e-3)
 
 
 @pytest.mark.parametrize("family", ["linear", "poly", "ffnn", "auto"])

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from collector.dataset import Query
 from collector.errors import InputError
 from collector.modeling import paper_protocol
 from collector.modeling.network import Problem
@@ -45,8 +46,8 @@ def test_cross_validation_finds_the_order_that_a_curve_needs():
 
 
 def test_the_papers_features_and_target_are_the_defaults(corpus):
-    training, _ = paper_protocol.load_split(corpus)
-    assert (len(training.features), training.target.name) == (14, "package-minus-idle:dynamic")
+    training, _ = paper_protocol.load_split(corpus, Query())
+    assert (len(training.features), str(training.target)) == (14, "package-minus-idle:dynamic")
     for family in ("linear", "poly", "ffnn"):
         rows = paper_protocol.training_rows(training, family)
         assert rows.active.all()
@@ -54,10 +55,10 @@ def test_the_papers_features_and_target_are_the_defaults(corpus):
 
 
 def test_a_dataset_without_them_says_so(lawful):
-    training, _ = paper_protocol.load_split(lawful)
-    assert sum("cannot give the paper's" in note for note in training.notes) == 2
+    training, _ = paper_protocol.load_split(lawful, Query())
+    assert sum("cannot give the paper's" in note.text for note in training.notes) == 2
     with pytest.raises(InputError, match="nonsense"):
-        paper_protocol.load_split(lawful, features=["nonsense"])
+        paper_protocol.load_split(lawful, Query(features="nonsense"))
 
 
 def test_too_few_rows_for_ten_folds():

@@ -4,11 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from collector.dataset import Dataset, Job
+from collector.dataset import Dataset, Job, Query
+from collector.dataset.groups import Group
+from collector.dataset.holdout import SIDES, choose_sides, training_split
 from collector.errors import InputError
-from collector.modeling import Samples, load_samples, load_split, train, training_split
-from collector.modeling.groups import Group
-from collector.modeling.splits import SIDES, choose_sides, make_folds
+from collector.modeling import Samples, load_samples, train
+from collector.modeling.loading import load_split
+from collector.modeling.splits import make_folds
 from tests.modeling import machine
 
 
@@ -95,7 +97,7 @@ def test_folds_of_one_workload_are_blocks_of_consecutive_rows():
 
 @pytest.mark.parametrize("workloads", [[None] * 3, ["only"] * 3])
 def test_data_without_several_workloads_splits_by_blocks_of_time(tmp_path, workloads):
-    training, holdout = load_split(machine.make(tmp_path, workloads))
+    training, holdout = load_split(machine.make(tmp_path, workloads), Query())
     assert (len(training), len(holdout)) == (108, 36)
     place = holdout.run * machine.ROWS + holdout.position // 10_000_000
     assert set(np.bincount(place // 12)) == {0, 12}
@@ -106,7 +108,7 @@ def test_an_unlabelled_fleet_splits_by_host_and_the_model_names_none(tmp_path):
     for number in range(8):
         rates = machine.rates(number)
         machine.add(dataset, f"r{number}", rates, machine.watts(rates), host=f"secret{number % 4}")
-    training, holdout = load_split(dataset)
+    training, holdout = load_split(dataset, Query())
     hosts = [{part.runs[run].host for run in part.run} for part in (training, holdout)]
     assert [len(each) for each in hosts] == [3, 1] and not hosts[0] & hosts[1]
     assert "secret" not in train(dataset, "linear").model_dump_json()
@@ -115,7 +117,7 @@ def test_an_unlabelled_fleet_splits_by_host_and_the_model_names_none(tmp_path):
 def test_jobs_label_the_rows_of_a_recording(tmp_path):
     labels = ["a", "b", "a+b", "c"]
     jobs = [Job(start_ns=i * 10**8, end_ns=(i + 1) * 10**8, workload=name) for i, name in enumerate(labels)]
-    training, holdout = load_split(machine.make(tmp_path, [None], jobs=jobs), holdout="a")
+    training, holdout = load_split(machine.make(tmp_path, [None], jobs=jobs), Query(), holdout="a")
     assert [group.name for group in holdout.present_groups] == ["a"]
     assert [group.name for group in training.present_groups if group.labelled] == ["b", "c"]
 
@@ -124,10 +126,10 @@ def test_jobs_label_the_rows_of_a_recording(tmp_path):
 def test_the_exported_split_is_the_one_that_train_uses(tmp_path, workloads):
     dataset = machine.make(tmp_path, workloads)
     machine.add(dataset, "unpowered", machine.rates(99), None, workload="npb/a")
-    split = training_split(dataset, seed=3)
+    split = training_split(dataset.table(features="all"), (), seed=3)
     sides = np.array(pa.chunked_array(map(split, dataset.table())).to_pylist())
     power = dataset.to_arrow()["power_w"].to_numpy().astype(np.float32)
-    training, holdout = load_split(dataset, seed=3)
+    training, holdout = load_split(dataset, Query(), seed=3)
     assert np.array_equal(power[sides == "train"], training.y)
     assert np.array_equal(power[sides == "holdout"], holdout.y)
     assert (sides == "unused").sum() == machine.ROWS

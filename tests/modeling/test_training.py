@@ -138,7 +138,9 @@ def test_training_rows_beyond_the_memory_budget_are_thinned_but_no_held_out_row_
 def test_a_note_on_a_run_left_out_does_not_carry_its_host_into_the_model(tmp_path):
     dataset = machine.make(tmp_path)
     machine.add(dataset, "secret-host-0123456789ab", {"other": np.ones(4)}, np.ones(4))
-    assert "run *-0123456789ab for lack of" in train(dataset, "linear").notes[0]
+    assert "secret-host" in dataset.table(features="all").notes[0].sentence()
+    model = train(dataset, "linear")
+    assert "Left out 1 run for lack of" in model.notes[0] and "secret" not in model.model_dump_json()
 
 
 def test_a_dataset_without_power_cannot_train(tmp_path):

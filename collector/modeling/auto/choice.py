@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from collector.arrays import Floats
 from collector.errors import InputError
+from collector.log import with_progress
 from collector.modeling.auto.corrections import NETWORKS, TREES, Corrector, corrected, learn_correction
 from collector.modeling.auto.counters import MOST_ROWS, is_plausible, rank_counters, usable_counters
 from collector.modeling.auto.lines import blend_shares, fit_lines
@@ -14,7 +16,7 @@ from collector.modeling.auto.physics import Physics
 from collector.modeling.baselines import fit_polynomials
 from collector.modeling.family import (
     CrossFitted,
-    FitSettings,
+    Family,
     Fitted,
     calibrated,
     candidate,
@@ -25,6 +27,7 @@ from collector.modeling.family import (
 from collector.modeling.model import Choice
 from collector.modeling.predictors import Predictor
 from collector.modeling.samples import Samples
+from collector.modeling.settings import FitSettings
 from collector.modeling.splits import Folds, make_folds
 
 PHYSICAL = "physical"
@@ -80,8 +83,6 @@ class Candidates:
 
     def _corrections(self, lines: CrossFitted) -> Iterator[tuple[Corrector, tuple[Predictor, Floats]]]:
         """Each corrector's correction of the final line, and its out-of-fold estimates."""
-        from tqdm import tqdm
-
         samples = self._samples
         whole = samples.thinned(_CORRECTION_ROWS, self._seed)
         parts = [samples.thinned(_CORRECTION_ROWS, self._seed, training) for training, _ in self._folds]
@@ -91,7 +92,7 @@ class Candidates:
                 corrector, line, rows, self._physics, range(self._seed, self._seed + repeats)
             )
 
-        for corrector in tqdm(self._networks + TREES, "Cross-validating", leave=False, disable=None):
+        for corrector in with_progress(self._networks + TREES, "candidates"):
             final = learn(corrector, lines.final, whole, self._repeats)
             if corrected(lines.final, [(1, final)], samples).macs <= self._most_macs:
                 fitted = [
@@ -191,9 +192,5 @@ def _fit(samples: Samples, settings: FitSettings, *, auto: bool) -> Fitted:
     )
 
 
-def fit_auto(samples: Samples, settings: FitSettings) -> Fitted:
-    return _fit(samples, settings, auto=True)
-
-
-def fit_physical(samples: Samples, settings: FitSettings) -> Fitted:
-    return _fit(samples, settings, auto=False)
+AUTO = Family(partial(_fit, auto=True), ("max_features", "compatible"))
+PHYSICAL_ALONE = Family(partial(_fit, auto=False), AUTO.settings)

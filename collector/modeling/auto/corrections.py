@@ -12,7 +12,7 @@ from collector.arrays import Floats
 from collector.modeling.auto.physics import Physics, maximum, product, quotient, weighted
 from collector.modeling.family import power_floor
 from collector.modeling.network import Problem, Training
-from collector.modeling.predictors import Derived, Input, Network, Predictor, Tree, Trees, outputs
+from collector.modeling.predictors import Derived, Input, Predictor, Tree, Trees, outputs
 from collector.modeling.samples import Samples
 
 _TREES = 60
@@ -72,9 +72,7 @@ def _networks(neurons: int, weight_decay: float) -> Callable[[Floats, Floats, ra
 
     def learn(columns: Floats, errors: Floats, seeds: range) -> Predictor:
         problem = Problem(np.ascontiguousarray(columns.T), errors)
-        return weighted(
-            (1 / len(seeds), Network.of(problem.fit((neurons,), training, seed).network)) for seed in seeds
-        )
+        return weighted((1 / len(seeds), problem.fit((neurons,), training, seed).network) for seed in seeds)
 
     return learn
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from collector.modeling import network
+from collector.modeling.architecture import dense_macs
 from collector.modeling.emit.verilog import CYCLES_PER_ESTIMATE, latency_cycles
 from collector.modeling.model import Model
 from collector.modeling.predictors import Network
@@ -35,7 +35,7 @@ def estimate_cost(model: Model) -> EstimatedCost | None:
     counts = sum(len(feature.terms) for feature, used in zip(model.features, is_used, strict=True) if used)
     inputs = int(is_used.sum())
     first_macs = inputs * len(predictor.layers[0].biases)
-    later_macs = network.dense_macs(inputs, predictor.hidden) - first_macs
+    later_macs = dense_macs(inputs, predictor.hidden) - first_macs
     sizes = (1, counts, first_macs, later_macs, sum(predictor.hidden))
     instructions, flash_bytes, luts = (
         round(each) for each in np.dot([_INSTRUCTIONS, _FLASH_BYTES, _LUTS], sizes)

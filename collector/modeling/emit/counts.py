@@ -61,7 +61,7 @@ def fields(model: Model) -> dict[str, Field]:
                 signed.add(column)
     labels = [column if scales[column] == 1 else f"{column} x{scales[column]}" for column in own]
     for column, name in zip(own, identifiers(labels, "n_"), strict=True):
-        meaning = f"column {column}" + f", times {scales[column]}" * (scales[column] > 1)
+        meaning = f"column {column}, times {scales[column]}" if scales[column] > 1 else f"column {column}"
         found[column] = Field(name, scales[column], meaning, column in signed)
     return found
 

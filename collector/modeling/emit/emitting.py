@@ -1,6 +1,5 @@
 """Writing a model in another form, and checking what was written."""
 
-import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from collector.arrays import Doubles
+from collector.dataset.query import Query
 from collector.dataset.schema import Feature
 from collector.errors import InputError, WattrigError, unknown
 from collector.files import replacing
@@ -17,9 +17,10 @@ from collector.modeling.emit import c, cortex_m0, onnx_graph, verilog
 from collector.modeling.emit.counts import Counts, fields, random_counts, random_features, to_counts
 from collector.modeling.emit.quantiser import WATT, quantise
 from collector.modeling.emit.tools import MissingTool
-from collector.modeling.loading import DatasetLike, load_samples_for
+from collector.modeling.loading import load_samples_for
 from collector.modeling.metrics import Errors, errors, headline_rows
 from collector.modeling.model import Model, as_model
+from collector.options import AnyPath, checked
 
 _AMOUNT = "amount of "
 
@@ -59,11 +60,11 @@ class Accuracy:
     largest_difference_w: float  # between the two estimates of a row
 
 
-def unseen_rows(model: Model, dataset: DatasetLike) -> UnseenRows:
+def unseen_rows(model: Model, dataset: AnyPath) -> UnseenRows:
     """The active rows of the model's holdout, or else of other workloads new to it, or else of all."""
     amounts = [Feature(name=_AMOUNT + column, unit="", terms={column: 1}) for column in fields(model)]
     samples = load_samples_for(
-        model.model_copy(update={"features": model.features + amounts}), dataset
+        model.model_copy(update={"features": model.features + amounts}), dataset, Query()
     ).complete()
     if not len(samples):
         raise InputError("No row of the dataset has all the model's counters. `wattrig info` shows the gaps.")
@@ -201,13 +202,14 @@ def _emit_onnx(job: _Job) -> None:
 FORMATS: dict[str, Callable[[_Job], None]] = {"c": _emit_c, "onnx": _emit_onnx, "verilog": _emit_verilog}
 
 
+@checked
 def emit(
-    model: Model | str | os.PathLike[str],
+    model: Model | AnyPath,
     format: str,
-    folder: str | os.PathLike[str],
+    folder: AnyPath,
     *,
     name: str = DEFAULT_NAME,
-    dataset: DatasetLike | None = None,
+    dataset: AnyPath | None = None,
     measure: bool = False,
 ) -> Emitted:
     """Write a model as `c`, `verilog` or `onnx`. `name` names the files, functions and modules.

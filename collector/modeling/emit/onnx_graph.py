@@ -1,6 +1,7 @@
 """A model as an ONNX graph, from a matrix of features to watts."""
 
 import json
+import os
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, assert_never
@@ -128,7 +129,7 @@ def serialised(model: Model) -> bytes:
         producer_version=__version__,
     )
     features = json.dumps([feature.model_dump() for feature in model.features])
-    helper.set_model_props(whole, {"features": features, "target": model.target.name})
+    helper.set_model_props(whole, {"features": features, "target": str(model.target)})
     return bytes(whole.SerializeToString())
 
 
@@ -136,6 +137,7 @@ def run(path: Path, features: ArrayLike) -> Doubles:
     """The watts that onnxruntime computes for each row."""
     if not find_spec("onnxruntime"):
         raise MissingTool(f"Not installed: onnxruntime. {_REMEDY}")
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it is on by default, and read as the library loads
     import onnxruntime
 
     session = onnxruntime.InferenceSession(path.read_bytes(), providers=["CPUExecutionProvider"])

@@ -35,19 +35,6 @@ def training_blocks(
     return blocks
 
 
-def outputs(x: Array, offset: Doubles, scale: Doubles, hidden: Sequence[int], weights: Singles) -> Singles:
-    widths = np.array([x.shape[1], *hidden, 1], np.intp)
-    units = aligned_zeros(widths.sum(), STRIP_ROWS)
-    blocks = _blocks(min(len(x), _CHUNK_ROWS), x.shape[1])
-    result = np.empty(len(x) + STRIP_ROWS, np.float32)
-    for chunk in _chunks(len(x)):
-        rows = np.arange(*chunk.indices(len(x)))
-        used = blocks[: -(-len(rows) // STRIP_ROWS)]
-        kernel.pack(x, rows, offset, 1 / scale, used)
-        kernel.outputs(weights, widths, used, units, result[chunk.start :])
-    return result[: len(x)]
-
-
 class Objective:
     """Weighted mean squared error plus `decay` times the squared weights, biases aside. For one thread."""
 

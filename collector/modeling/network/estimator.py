@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from collector.arrays import Doubles
+from collector.arrays import Floats
 from collector.errors import InputError
 from collector.modeling.network.problem import fit_network
 from collector.modeling.network.training import DEFAULT_TRAINING, Training
@@ -57,6 +57,6 @@ class NetworkRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.network_, self.n_iter_, self.stop_ = fit.network, fit.epochs, fit.stop
         return self
 
-    def predict(self, X: ArrayLike) -> Doubles:
+    def predict(self, X: ArrayLike) -> Floats:
         check_is_fitted(self)
         return self.network_.predict(validate_data(self, X, dtype=_FLOATS, reset=False))

@@ -121,13 +121,6 @@ def pack(
 
 
 @_entry
-def outputs(weights: Singles, widths: Indices, blocks: Singles, units: Singles, result: Singles) -> None:
-    for block in range(len(blocks)):
-        _forward(weights, widths, blocks[block], units)
-        store(result, block, load(units, len(units) - 1))
-
-
-@_entry
 def loss(
     weights: Singles,
     widths: Indices,

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 
 from collector.arrays import Array, Doubles, Flags, Indices, Singles
 from collector.errors import InputError
-from collector.modeling.network.architecture import Hidden, checked
-from collector.modeling.network.model import Layer, Network, as_rows, flattened, unflattened
+from collector.modeling.architecture import Hidden, checked
 from collector.modeling.network.training import DEFAULT_TRAINING, Stop, Training, descend
+from collector.modeling.predictors import Layer, Network, as_rows
 
 Seed = int | Sequence[int]
 
@@ -131,24 +131,28 @@ class Problem:
         )
         return Fit(self._network(weights, hidden), epochs, stop, training_rmse, validation_rmse)
 
+    def _shapes(self, hidden: Hidden) -> list[tuple[int, int]]:
+        """The kernel holds each layer as a table: a row for each neuron, of its weights and then its bias."""
+        return [(neurons, fan_in + 1) for fan_in, neurons in pairwise((len(self._mean) - 1, *hidden, 1))]
+
     def _initial_weights(self, hidden: Hidden, random: np.random.Generator) -> Singles:
-        layers = [
-            Layer(
-                random.normal(0, (fan_in + neurons) ** -0.5, (neurons, fan_in)).astype(np.float32),
-                random.normal(0, 0.1 / _DEVIATIONS, neurons).astype(np.float32),
-            )
-            for fan_in, neurons in pairwise((len(self._mean) - 1, *hidden, 1))
-        ]
+        tables = [np.empty(shape, np.float32) for shape in self._shapes(hidden)]
+        for table in tables:
+            weights = table[:, :-1]
+            weights[:] = random.normal(0, sum(weights.shape) ** -0.5, weights.shape)
+            table[:, -1] = random.normal(0, 0.1 / _DEVIATIONS, len(table))
         # Nothing would correct the weights of a constant feature, which other data may vary.
-        layers[0].weights[:, ~self._varies[:-1]] = 0
-        return flattened(layers)
+        tables[0][:, :-1][:, ~self._varies[:-1]] = 0
+        return np.concatenate([table.ravel() for table in tables])
 
     def _network(self, weights: Singles, hidden: Hidden) -> Network:
-        *layers, last = unflattened(weights, len(self._mean) - 1, hidden)
-        scale = _DEVIATIONS * self._spread
-        to_target = float(scale[-1] * self._varies[-1])
-        output = Layer(last.weights * to_target, last.biases * to_target + float(self._mean[-1]))
-        return Network(self._mean[:-1], scale[:-1], (*layers, output))
+        shapes, scale = self._shapes(hidden), _DEVIATIONS * self._spread
+        pieces = np.split(weights.copy(), np.cumsum(np.prod(shapes, axis=1))[:-1])
+        tables = [piece.reshape(shape) for piece, shape in zip(pieces, shapes, strict=True)]
+        tables[-1] *= float(scale[-1] * self._varies[-1])
+        tables[-1][:, -1] += float(self._mean[-1])
+        layers = [Layer(weights=table[:, :-1].tolist(), biases=table[:, -1].tolist()) for table in tables]
+        return Network(center=self._mean[:-1].tolist(), scale=scale[:-1].tolist(), layers=layers)
 
 
 def fit_network(

@@ -7,8 +7,9 @@ from itertools import product
 import numpy as np
 
 from collector.arrays import Doubles
-from collector.modeling.network import Hidden, dense_macs
-from collector.modeling.search.result import Generation, Protocol, Stage, Trial
+from collector.modeling.architecture import Hidden, dense_macs
+from collector.modeling.protocols import Protocol
+from collector.modeling.search.result import Generation, Stage, Trial
 
 DEPTHS = range(2, 6)
 MAX_WIDTH = 30
@@ -46,7 +47,7 @@ class Archive:
             for each in architectures
         ]
         self.trials |= {trial.hidden: trial for trial in new}
-        if self._protocol == "paper":
+        if not self._protocol.races:
             self._score_fully("paper", new)
             return
         for trial, rmse in zip(new, self._scorer("screen", architectures), strict=True):
@@ -93,7 +94,7 @@ class Archive:
         best = []
         for depth in sorted(set(map(len, self.trials))):
             trials = [trial for trial in self.trials.values() if len(trial.hidden) == depth]
-            if self._protocol == "fast":
+            if self._protocol.races:
                 trials.sort(key=lambda trial: trial.screen_rmse_w or 0)
                 self._score_fully("full", trials[: math.isqrt(len(trials))])
             best.append(

@@ -1,54 +1,46 @@
 """From a dataset to a front of trained networks."""
 
-import os
-from collections.abc import Callable, Sequence
+import logging
+import time
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Unpack, cast, get_args
+from typing import get_args
 
-from collector.dataset.query import QueryOptions
+from collector.dataset.holdout import Holdout
+from collector.dataset.query import Query
 from collector.errors import InputError, unknown
 from collector.execution.pool import LocalPool
 from collector.execution.slurm import Slurm, SlurmPool
-from collector.modeling import loading, paper_protocol
+from collector.log import Progress, log
+from collector.modeling.architecture import Hidden, format_hidden
 from collector.modeling.emit import estimate_cost
+from collector.modeling.evaluation import with_holdout
+from collector.modeling.fitting import build_model
 from collector.modeling.metrics import Errors
 from collector.modeling.model import Model
-from collector.modeling.network import Hidden, format_hidden
 from collector.modeling.predictors import Network
+from collector.modeling.protocols import protocol_named
 from collector.modeling.samples import Samples
 from collector.modeling.search import scoring
 from collector.modeling.search.archive import Archive, grid
-from collector.modeling.search.progress import Progress
-from collector.modeling.search.result import (
-    Method,
-    Point,
-    Protocol,
-    Search,
-    SearchOptions,
-    Stage,
-    Trained,
-    Trial,
-)
+from collector.modeling.search.result import Method, Point, Search, SearchOptions, Stage, Trained, Trial
 from collector.modeling.search.workers import MODELS, ONE_THREAD, ScoreJournal, Workers, warming_up
-from collector.modeling.splits import Holdout
-from collector.modeling.training import build_model, fit, with_holdout
+from collector.modeling.settings import FitSettings
+from collector.options import AnyPath, spread
+from collector.units import counted
+from collector.validation import about, validate
 
 _WEIGHT_BITS = 32
 
-NSGA2_ASSUMPTIONS = (
-    "Assumed: the random population is the first generation, so 50 of 50 score 2,500 architectures.",
-    "Assumed: crossover and mutation act on every layer, and two children swap a layer half of the time.",
-    "Assumed: when an operator finds nothing new in 20 rounds, mutation and then random drawing take over.",
-    "Assumed: the front is that of all generations, which is the last one's unless it outgrows it.",
-)
 
 _DEFAULT_SIZE = 50
 _MOST_POPULATION = 1000
 _MOST_TRIALS = 100_000
 _MOST_JOBS = 4096
 _SLURM_JOBS = 50
+_LINE_EVERY_S = 10
 
 
 @dataclass(frozen=True)
@@ -58,9 +50,8 @@ class Products:
     holdout: Samples
 
     def baselines(self, training: Samples) -> dict[str, Trained]:
-        return {
-            family: self._saved(self._baseline(training, family), family) for family in ("linear", "poly")
-        }
+        fit, settings = self.options.rules.fit, FitSettings(seed=self.options.seed)
+        return {family: self._saved(fit(training, family, settings), family) for family in ("linear", "poly")}
 
     def point(self, trial: Trial, network: Network, rows: Samples) -> Point:
         model = build_model(rows, network, "ffnn", self.options.seed)
@@ -72,13 +63,6 @@ class Products:
             estimated_cost=estimate_cost(model),
             validation_rmse_w=trial.rmse_w,
         )
-
-    def _baseline(self, training: Samples, family: str) -> Model:
-        seed = self.options.seed
-        if self.options.protocol == "fast":
-            return fit(training, family, seed=seed)
-        rows = paper_protocol.training_rows(training, family)
-        return build_model(rows, paper_protocol.fit(rows, family, None, seed), family, seed)
 
     def _saved(self, model: Model, name: str) -> Trained:
         model, path = with_holdout(model, self.holdout), self.folder / f"{name}.json"
@@ -92,9 +76,9 @@ class Products:
 def _options(
     method: str, protocol: str, population: int | None, generations: int | None, seed: int
 ) -> SearchOptions:
-    for what, name, kind in (("method", method, Method), ("protocol", protocol, Protocol)):
-        if name not in get_args(kind):
-            raise unknown(what, name, get_args(kind))
+    if method not in get_args(Method):
+        raise unknown("method", method, get_args(Method))
+    protocol_named(protocol)
     if seed < 0:
         raise InputError("The seed must be 0 or more.")
     if method == "nsga2":
@@ -111,93 +95,103 @@ def _options(
             "The grid has no population or generations. Leave them out, or use `method='nsga2'`."
         )
     return SearchOptions(
-        method=cast(Method, method),
-        protocol=cast(Protocol, protocol),
-        population=population,
-        generations=generations,
-        seed=seed,
+        method=method, protocol=protocol, population=population, generations=generations, seed=seed
     )
 
 
-def _explore(
-    workers: Workers, rows: Samples, options: SearchOptions, tell: Callable[[str], None]
-) -> tuple[Archive, list[Trial]]:
+class _Tally:
+    """Logs how many architectures are scored: as a line now and then, for a batch job's output."""
+
+    def __init__(self, total: int) -> None:
+        self.progress, self._told = Progress("architectures", 0, total), time.monotonic()
+
+    def advance(self, count: int) -> None:
+        self.progress = progress = self.progress._replace(done=self.progress.done + count)
+        is_due = count and (progress.done == progress.total or time.monotonic() - self._told > _LINE_EVERY_S)
+        progress.log(logging.INFO if is_due else logging.DEBUG)
+        if is_due:
+            self._told = time.monotonic()
+
+
+def _explore(workers: Workers, rows: Samples, options: SearchOptions) -> tuple[Archive, list[Trial]]:
     """The archive, and for the grid the best of each depth."""
     size, generations = options.population or len(grid()), options.generations or 1
-    progress = Progress(size * generations, tell)
+    tally = _Tally(size * generations)
 
     def scorer(stage: Stage, architectures: Sequence[Hidden]) -> list[float]:
-        return workers.scores(stage, architectures, lambda count: progress.advance(count * (stage != "full")))
+        return workers.scores(
+            stage, architectures, lambda count: tally.advance(0 if stage == "full" else count)
+        )
 
     active = rows.y[rows.active] if rows.active.any() else rows.y
-    archive = Archive(scorer, options.protocol, len(rows.features), float(active.std()))
-    with progress.bar:
-        if options.method == "grid":
-            archive.add(grid())
-            best = archive.best_by_depth()
-            archive.end_generation(grid())
-            return archive, best
-        from collector.modeling.search.evolution import Evolution
+    archive = Archive(scorer, options.rules, len(rows.features), float(active.std()))
+    if options.method == "grid":
+        archive.add(grid())
+        best = archive.best_by_depth()
+        archive.end_generation(grid())
+        return archive, best
 
-        evolution = Evolution(archive, size, options.protocol, options.seed)
-        for _ in range(generations):
-            evolution.advance()
-            progress.bar.set_postfix_str(f"best {archive.convergence[-1].best_rmse_w:.3g} W", refresh=False)
-        return archive, []
+    from collector.modeling.search.evolution import Evolution
 
-
-def _assumptions(options: SearchOptions) -> list[str]:
-    if options.protocol == "fast":
-        return []
-    return [*paper_protocol.ASSUMPTIONS, *(NSGA2_ASSUMPTIONS if options.method == "nsga2" else ())]
+    evolution = Evolution(archive, size, options.rules, options.seed)
+    for _ in range(generations):
+        evolution.advance()
+        tally.progress = tally.progress._replace(status=f"best {archive.convergence[-1].best_rmse_w:.3g} W")
+    return archive, []
 
 
+@spread()
 def search(
-    dataset: loading.DatasetLike,
-    output: str | os.PathLike[str],
+    dataset: AnyPath,
+    output: AnyPath,
     *,
-    method: Method | str = "nsga2",
+    method: str = "nsga2",
     population: int | None = None,
     generations: int | None = None,
-    protocol: Protocol | str = "fast",
+    protocol: str = "fast",
     holdout: Holdout = (),
     seed: int = 0,
     jobs: int | None = None,
-    slurm: Slurm | None = None,
-    tell: Callable[[str], None] = lambda _: None,
-    **query: Unpack[QueryOptions],
+    slurm: Mapping[str, object] | None = None,
+    query: Query,
 ) -> Search:
     """Find the networks that trade error against MACs best, train them, and test them on the holdout.
 
     The folder `output` gets `search.json` and the models; a search that was cut short there resumes.
-    `population` and `generations` default to 50. `jobs` defaults to every core, or to 50 Slurm jobs.
-    `tell` is given notes and progress as they arise. The other options are those of `train`.
+    `method` is `nsga2` or `grid`, and `population` and `generations` default to 50. `slurm` has the keys of a
+    campaign's `[slurm]` table. `jobs` defaults to every core, or to 50 Slurm jobs. The rest is as in `train`.
     """
+    with about("`slurm=`"):
+        cluster = None if slurm is None else validate(Slurm, slurm)
     options, output = _options(method, protocol, population, generations, seed), Path(output)
     if jobs is not None and not 1 <= jobs <= _MOST_JOBS:
         raise InputError(f"The number of jobs is from 1 to {_MOST_JOBS:,}.")
     if output.is_file():
         raise InputError(f"{output} is a file. A search needs a folder for its results.")
-    load = paper_protocol.load_split if options.protocol == "paper" else loading.load_split
+    rules = options.rules
+
     with ExitStack() as stack:
         local = stack.enter_context(LocalPool(jobs, env=ONE_THREAD))
-        with nullcontext() if slurm else warming_up(local):
-            training, held = load(dataset, holdout=holdout, seed=seed, **query)
-            rows = scoring.training_rows(training, options.protocol, seed)
-            journal = ScoreJournal(output, options, scoring.arrays(rows, options.protocol, seed))
-            notes = [*training.notes, *_assumptions(options)]
-            for note in notes + [f"Resuming after {len(journal.errors):,} folds."] * bool(journal.errors):
-                tell(note)
+        with nullcontext() if cluster else warming_up(local):
+            training, held = rules.split(dataset, query, holdout, seed)
+            rows = rules.search_rows(training, seed)
+            journal = ScoreJournal(output, options, scoring.arrays(rows, rules, seed))
+            notes = [*(note.sentence() for note in training.notes), *rules.assumptions]
+            notes += rules.nsga2_assumptions if method == "nsga2" else ()
+            for note in notes:
+                log.info(note)
+            if journal.errors:
+                log.info("Resuming after %s.", counted(len(journal.errors), "fold"))
             products = Products(output / MODELS, options, held)
             baselines = products.baselines(training)  # now, in case the holdout cannot be scored
-        pool = stack.enter_context(SlurmPool(slurm, journal.folder / "slurm")) if slurm else local
-        workers = Workers(pool, journal, options, (jobs or _SLURM_JOBS) if slurm else None)
-        archive, best_by_depth = _explore(workers, rows, options, tell)
+        pool = stack.enter_context(SlurmPool(cluster, journal.folder / "slurm")) if cluster else local
+        workers = Workers(pool, journal, options, (jobs or _SLURM_JOBS) if cluster else None)
+        archive, best_by_depth = _explore(workers, rows, options)
         networks = workers.final_networks({trial.hidden for trial in (*archive.front(), *best_by_depth)})
     points = {hidden: products.point(archive.trials[hidden], each, rows) for hidden, each in networks.items()}
     result = Search(
         options=options,
-        target=training.target.name,
+        target=str(training.target),
         features=training.feature_names,
         holdout_workloads=[group.name for group in held.present_groups],
         notes=notes,

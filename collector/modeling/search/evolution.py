@@ -15,9 +15,9 @@ from pymoo.operators.selection.tournament import TournamentSelection
 from pymoo.operators.survival.rank_and_crowding import RankAndCrowding
 
 from collector.arrays import Doubles, Indices
-from collector.modeling.network import Hidden
+from collector.modeling.architecture import Hidden
+from collector.modeling.protocols import Protocol
 from collector.modeling.search.archive import DEPTHS, MAX_WIDTH, Archive
-from collector.modeling.search.result import Protocol
 
 Config.warnings["not_compiled"] = False  # it would go to standard output
 
@@ -38,9 +38,8 @@ def _architectures(genes: Doubles, depths: Iterable[int]) -> list[Hidden]:
 
 
 def draw(count: int, protocol: Protocol, random: Generator) -> list[Hidden]:
-    """Uniform widths all but miss the cheap end of the front, so only the paper's protocol has them."""
     low, high, shape = 0.5, MAX_WIDTH + 0.5, (count, _GENES)
-    if protocol == "paper":
+    if not protocol.draws_small_networks:
         genes = random.uniform(low, high, shape)
     else:
         genes = np.exp(random.uniform(np.log(1), np.log(high), shape))
@@ -134,7 +133,7 @@ class Evolution:
 
     def _mutate(self) -> list[Hidden]:
         parents = [self._population[number] for number in self._random.permutation(self._size)]
-        if self._protocol == "fast":
+        if self._protocol.mutates_depth:
             parents = [
                 change_depth(each, self._random) if self._random.random() < 0.5 else each for each in parents
             ]

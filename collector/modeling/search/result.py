@@ -1,23 +1,23 @@
 """What a search is asked, and what it leaves in `search.json`."""
 
-import os
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import NonNegativeFloat, PositiveInt, ValidationError
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt, ValidationError
 
 from collector.errors import InputError
 from collector.files import write_text
+from collector.modeling.architecture import Hidden
 from collector.modeling.emit import EstimatedCost
 from collector.modeling.metrics import Errors
-from collector.modeling.network import Hidden
 from collector.modeling.predictors import Strict
+from collector.modeling.protocols import Protocol, protocol_named
+from collector.options import AnyPath
 from collector.validation import explain
 
 FILE_NAME = "search.json"
 
 Method = Literal["nsga2", "grid"]
-Protocol = Literal["fast", "paper"]
 Stage = Literal["screen", "full", "paper"]
 
 
@@ -25,10 +25,14 @@ class SearchOptions(Strict):
     """With the training rows, these decide the result."""
 
     method: Method
-    protocol: Protocol
+    protocol: Literal["fast", "paper"]
     population: PositiveInt | None  # None for the grid, as is `generations`
     generations: PositiveInt | None
-    seed: int
+    seed: NonNegativeInt
+
+    @property
+    def rules(self) -> Protocol:
+        return protocol_named(self.protocol)
 
 
 class Trial(Strict):
@@ -69,6 +73,8 @@ class Point(Trained):
 
 
 class Search(Strict):
+    """What a search found. `front` names a model's file for each of its points."""
+
     format: Literal[1] = 1
     options: SearchOptions
     target: str
@@ -80,6 +86,11 @@ class Search(Strict):
     baselines: dict[str, Trained]
     convergence: list[Generation]
     trials: list[Trial]
+
+    def __repr__(self) -> str:
+        return f"<Search: a front of {len(self.front)} among {self.evaluated:,} networks>"
+
+    __str__ = __repr__
 
     @property
     def evaluated(self) -> int:
@@ -93,7 +104,7 @@ class Search(Strict):
         write_text(folder / FILE_NAME, portable.model_dump_json() + "\n")
 
     @classmethod
-    def load(cls, folder: str | os.PathLike[str]) -> Self:
+    def load(cls, folder: AnyPath) -> Self:
         path = Path(folder, FILE_NAME)
         try:
             search = cls.model_validate_json(path.read_bytes())

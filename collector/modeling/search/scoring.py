@@ -9,10 +9,12 @@ import numpy as np
 
 from collector.arrays import Array
 from collector.modeling import paper_protocol
-from collector.modeling.network import Hidden, Problem, Training, fit_network
+from collector.modeling.architecture import Hidden
+from collector.modeling.network import Problem, Training, fit_network
 from collector.modeling.predictors import Network
+from collector.modeling.protocols import Protocol
 from collector.modeling.samples import Samples
-from collector.modeling.search.result import Protocol, Stage
+from collector.modeling.search.result import Stage
 from collector.modeling.splits import make_folds
 
 Arrays = dict[str, Array]
@@ -30,21 +32,12 @@ BUDGETS = {
     "screen": Budget(rows=2048, folds=3, training=Training(max_epochs=100)),
     "full": Budget(rows=4096, folds=4, training=Training(max_epochs=250)),
 }
-_FINAL_ROWS = 100_000
-_FINAL_TRAINING = Training(max_epochs=500)
-
-
-def training_rows(samples: Samples, protocol: Protocol, seed: int) -> Samples:
-    """The rows that the final networks learn from."""
-    if protocol == "paper":
-        return paper_protocol.training_rows(samples, "ffnn")
-    return samples.for_fitting(_FINAL_ROWS, seed)
 
 
 def arrays(rows: Samples, protocol: Protocol, seed: int) -> Arrays:
     """The file's content: the rows, and for racing each stage's share of them and its folds."""
     content: Arrays = {"x": rows.x, "y": rows.y}
-    for stage, budget in BUDGETS.items() if protocol == "fast" else ():
+    for stage, budget in BUDGETS.items() if protocol.races else ():
         part = rows.for_fitting(budget.rows, seed)
         trains, validates = map(np.array, zip(*make_folds(part, budget.folds, seed), strict=True))
         if (validates & part.active).any():
@@ -108,7 +101,4 @@ def score(stage: Stage, of_all_folds: list[float]) -> float:
 
 
 def final_network(path: Path, seed: int, protocol: Protocol, hidden: Hidden) -> Network:
-    x, y = _read(path)["x"], _read(path)["y"]
-    if protocol == "paper":
-        return paper_protocol.final_network(x, y, hidden, seed)
-    return Network.of(fit_network(x, y, hidden, _FINAL_TRAINING, seed=(seed, *hidden)).network)
+    return protocol.final_network(_read(path)["x"], _read(path)["y"], hidden, seed)

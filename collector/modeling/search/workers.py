@@ -18,7 +18,7 @@ from collector import __version__
 from collector.errors import InputError
 from collector.execution.pool import LocalPool, Pool, TaskLost
 from collector.files import replacing, write_text
-from collector.modeling.network import Hidden, dense_macs
+from collector.modeling.architecture import Hidden, dense_macs
 from collector.modeling.predictors import Network
 from collector.modeling.search import scoring
 from collector.modeling.search.result import FILE_NAME, SearchOptions, Stage
@@ -136,5 +136,5 @@ class Workers:
 
     def final_networks(self, architectures: Iterable[Hidden]) -> dict[Hidden, Network]:
         largest_first = sorted(architectures, key=lambda hidden: (-dense_macs(1, hidden), hidden))
-        fit = partial(scoring.final_network, self.journal.rows, self.options.seed, self.options.protocol)
+        fit = partial(scoring.final_network, self.journal.rows, self.options.seed, self.options.rules)
         return dict(zip(largest_first, self.pool.map(fit, largest_first), strict=True))

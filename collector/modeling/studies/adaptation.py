@@ -1,21 +1,24 @@
 """Adapting a model to a new machine, from too few runs to train one."""
 
+import os
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from collector.errors import InputError
+from collector.log import with_progress
 from collector.modeling.auto.physics import weighted
 from collector.modeling.evaluation import with_features_of
 from collector.modeling.family import calibrated
+from collector.modeling.fitting import build_model
 from collector.modeling.least_squares import products, solve
 from collector.modeling.loading import query_for
 from collector.modeling.model import Model
 from collector.modeling.predictors import Linear
 from collector.modeling.samples import Samples
 from collector.modeling.studies.curves import DRAWS, Turns, doubling, spread
-from collector.modeling.studies.request import StudyRequest, find_machines, is_model_file
+from collector.modeling.studies.request import StudyRequest, find_machines
 from collector.modeling.studies.result import Answer, Plot
 from collector.modeling.studies.transfer import joined, load_fleet
 from collector.modeling.studies.validation import (
@@ -25,12 +28,10 @@ from collector.modeling.studies.validation import (
     mape,
     percent,
     programs_of,
-    progress,
     run_pieces,
     split,
     train_if_possible,
 )
-from collector.modeling.training import build_model
 from collector.units import listed
 
 _MOST_RUNS = 16
@@ -65,14 +66,14 @@ def adapted(model: Model, samples: Samples) -> Model:
     result.ranges = list(zip(ranges.min(axis=1).tolist(), ranges.max(axis=1).tolist(), strict=True))
     result.trained_on.workloads = sorted({*result.trained_on.workloads, *model.trained_on.workloads})
     origin = listed(model.trained_on.machines) or "another machine"
-    result.notes = [*samples.notes, f"Adapted from the {model.family} model of {origin}."]
+    result.notes.append(f"Adapted from the {model.family} model of {origin}.")
     return result
 
 
 def _from_datasets(request: StudyRequest) -> tuple[str, Samples, Origin]:
     fleet = load_fleet(request)
     new = fleet.parts[-1]
-    old = replace(joined(fleet.parts[:-1]), features=new.features)
+    old = joined(fleet.parts[:-1]).respecified(features=new.features)
     return (
         fleet.names[-1],
         new,
@@ -81,15 +82,15 @@ def _from_datasets(request: StudyRequest) -> tuple[str, Samples, Origin]:
 
 
 def _from_file(request: StudyRequest) -> tuple[str, Samples, Origin]:
-    model = Model.load(str(request.sources[0]))
+    model = Model.load(request.sources[0])
     machines = find_machines(replace(request, sources=request.sources[1:]))
     if len(machines) != 1:
         raise InputError(
             "After the model, give the dataset of one new machine, or choose one with `machines=`."
         )
     (machine,) = machines
-    query = machine.query({"target": request.query.get("target") or model.target.name})
-    new = machine.samples(query_for(model, machine.dataset, machine.runs, query))
+    query = replace(machine.query, target=request.query.target or model.target)
+    new = machine.samples(query=query_for(model, machine.dataset, machine.runs, query))
     return machine.name, new, lambda _: model
 
 
@@ -105,19 +106,19 @@ def _run_turns(samples: Samples, random: np.random.Generator) -> Turns:
 
 
 def adaptation(request: StudyRequest) -> Answer:
-    name, new, origin = (_from_file if is_model_file(request.sources[0]) else _from_datasets)(request)
+    name, new, origin = (_from_file if os.path.isfile(request.sources[0]) else _from_datasets)(request)
     folds = split(new, request)
     sizes = doubling(1, min(_MOST_RUNS, *(len(run_pieces(training)[0]) for training, _ in folds)))
     random = np.random.default_rng(request.seed)
     unadapted, with_all = blank(new), blank(new)
     estimates = {size: np.full((2, DRAWS, len(new)), np.nan) for size in sizes}
-    for training, held in progress(folds):
+    for training, held in with_progress(folds, "folds"):
         if (model := origin(programs_of(new.take(held).present_groups))) is None:
             continue
         held = held & apart_from(new, {each for mix in model.trained_on.workloads for each in mix.split("+")})
         unadapted[held] = estimate(model, new, held)
         with_all[held] = estimate(adapted(model, training), new, held)
-        for draw in range(DRAWS * bool(held.any())):
+        for draw in range(DRAWS if held.any() else 0):
             turns = _run_turns(training, random)
             for size in sizes:
                 few = training.take(turns < size)

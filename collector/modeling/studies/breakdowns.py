@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from collector.dataset.groups import Group
 from collector.errors import InputError
-from collector.modeling.groups import Group
+from collector.log import with_progress
 from collector.modeling.samples import Samples, Selection
 from collector.modeling.studies.request import StudiedMachine
 from collector.modeling.studies.result import Answer, Plot, Row
@@ -20,7 +21,6 @@ from collector.modeling.studies.validation import (
     mape,
     percent,
     programs_of,
-    progress,
     scored_workloads,
     scores,
     split,
@@ -116,10 +116,10 @@ def whole_run_and_region(machine: StudiedMachine) -> Answer:
     if len(marked) < len(machine.runs):
         machine.note(f"Left out {len(machine.runs) - len(marked)} runs that mark no region of interest.")
     machine = replace(machine, runs=marked)
-    whole = machine.samples({"roi": False})
-    region = machine.samples({"roi": True, "features": whole.features})
+    whole = machine.samples(roi=False)
+    region = machine.samples(roi=True, features=whole.features)
     of_whole, of_region, by_region = blank(whole), blank(region), blank(region)
-    for training, held in progress(split(whole, request)):
+    for training, held in with_progress(split(whole, request), "folds"):
         model = train(training, request)
         of_whole[held] = estimate(model, whole, held)
         tested = np.isin(region.group, whole.group[held])

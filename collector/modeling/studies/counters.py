@@ -6,9 +6,10 @@ from functools import cache
 import numpy as np
 
 from collector.dataset.features import as_defined_by, inputs
-from collector.dataset.layout import columns_at
+from collector.dataset.selection import columns_at
 from collector.errors import InputError, unknown
 from collector.events import can_count_together, machine_types
+from collector.log import with_progress
 from collector.modeling.auto.counters import rank_counters
 from collector.modeling.samples import Samples
 from collector.modeling.studies.request import StudiedMachine
@@ -18,7 +19,6 @@ from collector.modeling.studies.validation import (
     estimate,
     mape,
     percent,
-    progress,
     scores,
     split,
     train,
@@ -53,7 +53,7 @@ def _is_known(pmu: str, event: str) -> bool:
 
 def fits_together(pmu: str, machine: StudiedMachine, samples: Samples) -> Callable[[Sequence[str]], bool]:
     """For feature names. A feature may take several events, and features may share one."""
-    columns = columns_at(samples.runs, samples.target.level)
+    columns = columns_at(samples.runs, samples.spec.level)
     needs = {
         feature.name: [
             name
@@ -100,7 +100,7 @@ def importance(machine: StudiedMachine) -> Answer:
     donors = donors[np.random.default_rng(request.seed).permutation(len(samples)) % len(donors)]
     counters = [column for column in range(len(samples.features)) if column not in samples.supplies]
     intact, shuffled = blank(samples), {column: blank(samples) for column in counters}
-    for training, held in progress(split(samples, request)):
+    for training, held in with_progress(split(samples, request), "folds"):
         model = train(training, request)
         intact[held] = estimate(model, samples, held)
         own = dict(zip(samples.feature_names, samples.x[held].T, strict=True))
@@ -142,7 +142,7 @@ def best_counters(machine: StudiedMachine) -> Answer:
     estimates = [blank(samples) for _ in ranked]
     agreeing = [0] * len(ranked)
     everything = blank(samples)
-    for training, held in progress(split(samples, request)):
+    for training, held in with_progress(split(samples, request), "folds"):
         own = rank_counters(training, most, compatible, request.seed)
         everything[held] = estimate(train(training, request), samples, held)
         for place, estimated in enumerate(estimates):

@@ -7,6 +7,7 @@ import numpy as np
 
 from collector.arrays import Indices
 from collector.errors import InputError
+from collector.log import with_progress
 from collector.modeling.samples import Samples
 from collector.modeling.studies.request import StudiedMachine, StudyRequest
 from collector.modeling.studies.result import Answer, Plot, Row
@@ -18,7 +19,6 @@ from collector.modeling.studies.validation import (
     frequency_levels,
     mape,
     percent,
-    progress,
     run_pieces,
     settings_of,
     split,
@@ -76,7 +76,7 @@ def _curve(
     """Only the training rows shrink, so that every point is tested on the same rows."""
     random = np.random.default_rng(request.seed)
     estimates = {size: [blank(samples) for _ in range(DRAWS)] for size in sizes}
-    for training, held in progress(folds):
+    for training, held in with_progress(folds, "folds"):
         known = {}
         for number in range(DRAWS):
             turns = draw(training, random)

@@ -1,21 +1,18 @@
 """The kinds of study, and running one."""
 
-import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
-from typing import Any, Unpack, cast
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
-from collector.dataset.query import QueryOptions
-from collector.dataset.store import Dataset
+from collector.dataset.query import Query
 from collector.errors import InputError, unknown
-from collector.modeling.loading import DatasetLike
+from collector.modeling.settings import StudySettings
 from collector.modeling.studies import adaptation, breakdowns, counters, curves, frequency, rapl, transfer
-from collector.modeling.studies.request import StudiedMachine, StudyOptions, StudyRequest, find_machines
+from collector.modeling.studies.request import StudiedMachine, StudyRequest, find_machines
 from collector.modeling.studies.result import Answer, Study
+from collector.options import AnyPath, several, spread
 
 Findings = Callable[[StudyRequest], dict[str, Answer]]
 
-_MOST_FOLDS = 100
 _OF_SOME_KINDS = ("model", "max_counters", "pmu", "reference_mhz")
 
 
@@ -79,19 +76,19 @@ def _check(kind: str, request: StudyRequest) -> None:
         if getattr(request, option) is not None and option not in KINDS[kind].options:
             owners = [name for name, each in KINDS.items() if option in each.options]
             raise InputError(f"`{option}=` does not apply to the study {kind}, only to {', '.join(owners)}.")
-    if not 2 <= request.folds <= _MOST_FOLDS:
-        raise InputError(f"Give from 2 to {_MOST_FOLDS} folds.")
-    if request.seed < 0 or (request.max_counters is not None and request.max_counters < 1):
-        raise InputError("The seed must be 0 or more, and the limit on counters 1 or more.")
 
 
-def study(kind: str, datasets: DatasetLike | Sequence[DatasetLike], **options: Unpack[StudyOptions]) -> Study:
-    """Run one of `KINDS`. For `adapt`, the last machine is the new one, and a model's file may come first."""
+@spread()
+def study(
+    kind: str, datasets: AnyPath | Iterable[AnyPath], *, settings: StudySettings, query: Query
+) -> Study:
+    """Answer a question about counters, training data or machines, on workloads that are held out.
+
+    `kind` is importance, counters, runs, workloads, errors, suites, roi, machines, pooled, adapt, frequency
+    or rapl. For `adapt`, the last machine is the new one, and a model's file may come first.
+    """
     kind = kind_named(kind)
-    query: dict[str, Any] = dict(options)
-    own = {each.name: query.pop(each.name) for each in fields(StudyRequest) if each.name in query}
-    sources = [datasets] if isinstance(datasets, Dataset | str | os.PathLike) else datasets
-    request = StudyRequest(sources, cast(QueryOptions, query), **own)
+    request = StudyRequest(**vars(settings), sources=several(datasets), query=query)
     _check(kind, request)
     findings = KINDS[kind].run(request)
     family = f"{request.family} models" if "model" in KINDS[kind].options else "least-squares fits"

@@ -9,12 +9,14 @@ from dataclasses import replace
 import numpy as np
 
 from collector.columns import FREQUENCY
-from collector.dataset.layout import frequency_bounds
 from collector.dataset.power import PowerTarget
+from collector.dataset.query import Query
 from collector.dataset.schema import Feature
 from collector.errors import InputError
+from collector.findings import Note
 from collector.modeling.baselines import least_squares
 from collector.modeling.family import calibrated
+from collector.modeling.fitting import build_model
 from collector.modeling.model import Model
 from collector.modeling.predictors import Linear
 from collector.modeling.samples import Samples
@@ -30,7 +32,6 @@ from collector.modeling.studies.validation import (
     settings_of,
     split,
 )
-from collector.modeling.training import build_model
 from collector.units import listed
 
 _METRICS = ["GIPS", "GBS", "TPI"]
@@ -45,8 +46,8 @@ _ERRORS = ("eq1_mape_percent", "eq2_mape_percent")
 def _load(machine: StudiedMachine) -> Samples:
     """Active rows, whose features are an instruction rate, memory traffic, and perhaps their ratio."""
     declared = {each.name for run in machine.runs for own in run.feature_sets.values() for each in own}
-    asked = machine.request.query.get("features") or (_METRICS if declared >= set(_METRICS) else None)
-    samples = machine.measured({"features": asked})
+    asked = machine.request.query.features or (_METRICS if declared >= set(_METRICS) else None)
+    samples = machine.measured(features=asked)
     if len(np.setdiff1d(frequency_levels(samples), UNKNOWN_MHZ)) < 2:
         raise InputError(
             "The runs have fewer than two known frequencies. "
@@ -89,7 +90,10 @@ def _case_means(samples: Samples) -> dict[int, Samples]:
     x = (sums / np.bincount(cell)).astype(np.float32)
     x[_TPI] = sums[_TPI] / np.where(sums[_INSTRUCTIONS], sums[_INSTRUCTIONS], np.inf)
     means = replace(
-        samples.take(firsts), x=x.T, y=x[_POWER], position=case[firsts], features=_features(samples)
+        samples.take(firsts).respecified(features=_features(samples)),
+        x=x.T,
+        y=x[_POWER],
+        position=case[firsts],
     )
     return {
         level: means.take(levels[firsts] == level) for level in np.setdiff1d(levels, UNKNOWN_MHZ).tolist()
@@ -99,7 +103,7 @@ def _case_means(samples: Samples) -> dict[int, Samples]:
 def _reference(levels: list[int], asked: float | None) -> int:
     if asked is None:
         return levels[len(levels) // 2]
-    low, high = frequency_bounds(asked)
+    ((low, high),) = Query(frequencies_mhz=asked).frequency_bounds
     if near := [level for level in levels if low <= level <= high]:
         return min(near, key=lambda level: abs(level - asked))
     raise InputError(
@@ -133,7 +137,7 @@ def frequency_equations(machine: StudiedMachine) -> Answer:
     for level, wanted in means.items():
         _, here, there = np.intersect1d(known.position, wanted.position, return_indices=True)
         note = f"Estimates power at {level} MHz from rows measured at {reference} MHz."
-        cases = replace(known.take(here), y=wanted.y[there], notes=[note])
+        cases = replace(known.take(here), y=wanted.y[there], notes=[Note(note)])
         if len(cases.present_groups) < _FEWEST_WORKLOADS:
             machine.note(f"Left out {level} MHz: under {_FEWEST_WORKLOADS} workloads ran there and at f₀.")
             continue

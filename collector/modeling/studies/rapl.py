@@ -8,12 +8,12 @@ from collector.dataset.schema import Feature
 from collector.errors import InputError
 from collector.modeling.baselines import least_squares
 from collector.modeling.family import calibrated
+from collector.modeling.fitting import build_model
 from collector.modeling.predictors import Derived, Linear, Polynomial
 from collector.modeling.samples import Samples
 from collector.modeling.studies.request import StudiedMachine
 from collector.modeling.studies.result import Answer, Plot, Row
 from collector.modeling.studies.validation import blank, mape, percent, scored_workloads, split
-from collector.modeling.training import build_model
 from collector.units import listed
 
 _NODE_DOMAINS = ("node", "platform")
@@ -28,16 +28,16 @@ def _load(machine: StudiedMachine) -> Samples:
     """Rows whose features add up to RAPL's power."""
     domains = {target.domain for run in machine.runs for target in measured(run)}
     query = machine.request.query
-    target = query.get("target") or next((each for each in _NODE_DOMAINS if each in domains), None)
-    if not target or not (query.get("features") or "package" in domains):
+    target = query.target or next((each for each in _NODE_DOMAINS if each in domains), None)
+    if not target or not (query.features or "package" in domains):
         raise InputError(
             "This study needs RAPL's power and the node's in the same runs, and these measure "
             f"{listed(sorted(domains)) or 'nothing'}. Record both sensors; or import one with `meter=`, "
             "and name RAPL's columns with `features=`."
         )
     columns = [PowerTarget(domain).column for domain in _RAPL_DOMAINS if domain in domains]
-    features = query.get("features") or [Feature(name=name, unit="W", terms={name: 1}) for name in columns]
-    return machine.samples({"level": "machine", "target": target, "features": features})
+    features = query.features or [Feature(name=name, unit="W", terms={name: 1}) for name in columns]
+    return machine.samples(level="machine", target=target, features=features)
 
 
 def _quadratic(samples: Samples) -> Derived:

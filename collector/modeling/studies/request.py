@@ -1,56 +1,27 @@
 """What a study is given, and the samples of each machine in it."""
 
-import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
-from collector.dataset.layout import workload_matches
-from collector.dataset.query import QueryOptions
+from collector.dataset.query import Query
 from collector.dataset.schema import Run
+from collector.dataset.selection import workload_matches
 from collector.dataset.store import Dataset
 from collector.errors import InputError, unknown
-from collector.modeling.loading import DatasetLike, as_dataset, load_samples
+from collector.modeling.loading import load_samples
 from collector.modeling.samples import Samples
+from collector.modeling.settings import StudySettings
 from collector.modeling.studies.steady import steady_state
+from collector.options import AnyPath, several
 
 MOST_ROWS = 100_000
 
 
-class StudyOptions(QueryOptions, total=False):
-    """The keywords of `study`: those of `Dataset.table`, and those that `StudyRequest` explains."""
-
-    model: str | None
-    folds: int
-    seed: int
-    steady_state: bool
-    max_counters: int | None
-    pmu: str | None
-    reference_mhz: float | None
-
-
-@dataclass(frozen=True)
-class StudyRequest:
-    sources: Sequence[DatasetLike]
-    query: QueryOptions
-
-    model: str | None = None
-    """The family to fit. By default `physical`, which is nearly as good as `auto` and far quicker."""
-
-    folds: int = 4
-    seed: int = 0
-    steady_state: bool = False
-
-    max_counters: int | None = None
-    """For `counters`: the most to choose."""
-
-    pmu: str | None = None
-    """For `counters`: the machine type that must count them at once, or `none`. By default the runs' own."""
-
-    reference_mhz: float | None = None
-    """For `frequency`: f₀. By default the middle one."""
-
+@dataclass(frozen=True, kw_only=True)
+class StudyRequest(StudySettings):
+    sources: Sequence[AnyPath]
+    query: Query
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -68,17 +39,18 @@ class StudiedMachine:
     def note(self, text: str) -> None:
         self.request.notes.append(f"{self.name}: {text}")
 
-    def query(self, changes: QueryOptions | None = None) -> QueryOptions:
+    @property
+    def query(self) -> Query:
         """Machines were filtered already."""
-        return self.request.query | {"machines": ()} | (changes or {})
+        return replace(self.request.query, machines=())
 
-    def measured(self, changes: QueryOptions | None = None) -> Samples:
-        return load_samples(self.dataset, self.runs, **self.query(changes))
+    def measured(self, **changes: object) -> Samples:
+        return load_samples(self.dataset, self.runs, **{"query": self.query} | changes)
 
     def prepared(self, samples: Samples, most_rows: int | None = MOST_ROWS) -> Samples:
         """Complete rows, so that all the models which a study compares are scored on the same ones."""
         samples = steady_state(samples) if self.request.steady_state else samples
-        notes = list(samples.notes)
+        notes = [note.sentence() for note in samples.notes]
         complete = samples.is_complete()
         kept = samples.for_fitting(most_rows, self.request.seed)
         if not complete.all():
@@ -96,20 +68,16 @@ class StudiedMachine:
             self.note(note)
         return replace(kept, notes=samples.notes)
 
-    def samples(self, changes: QueryOptions | None = None) -> Samples:
-        return self.prepared(self.measured(changes))
-
-
-def is_model_file(source: DatasetLike) -> bool:
-    return isinstance(source, str | os.PathLike) and Path(source).is_file()
+    def samples(self, **changes: object) -> Samples:
+        return self.prepared(self.measured(**changes))
 
 
 def find_machines(request: StudyRequest, *, by_host: bool = False) -> list[StudiedMachine]:
     """Each machine type, or host, of each dataset. The dataset names one that has no name of its own."""
-    patterns = request.query.get("machines") or ()
+    patterns = several(request.query.machines)
     places: set[str] = set()
     found = []
-    for dataset in map(as_dataset, request.sources):
+    for dataset in map(Dataset, request.sources):
         runs = defaultdict(list)
         for run in dataset.runs():
             places.update(own := [name for name in (run.machine, run.host) if name])

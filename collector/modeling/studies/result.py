@@ -1,6 +1,5 @@
 """What a study finds: a table, a sentence, how to plot it, and any models worth keeping."""
 
-import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ import pyarrow as pa
 from collector.arrays import Floats
 from collector.dataset.table_file import write_table
 from collector.modeling.model import Model
+from collector.options import AnyPath
 
 Row = dict[str, Any]
 
@@ -73,11 +73,16 @@ class Answer:
 
 @dataclass(frozen=True)
 class Study:
+    """What a study found. `rows` is its table."""
+
     kind: str
     title: str
     method: str
     findings: dict[str, Answer]  # for each machine, or under "" for all of them together
     notes: list[str]
+
+    def __repr__(self) -> str:
+        return f"<Study {self.kind}: {' '.join(each.text for each in self.findings.values())}>"
 
     @property
     def rows(self) -> list[Row]:
@@ -87,20 +92,20 @@ class Study:
             for row in finding.rows
         ]
 
-    def save_table(self, path: str | os.PathLike[str]) -> None:
+    def save_table(self, path: AnyPath) -> None:
         """As CSV or Parquet."""
         rows = self.rows
         names = dict.fromkeys(name for row in rows for name in row)
         table = pa.table({name: [row.get(name) for row in rows] for name in names})
         write_table(Path(path), table.schema, table.to_batches())
 
-    def save_models(self, path: str | os.PathLike[str]) -> list[Path]:
+    def save_models(self, path: AnyPath) -> list[Path]:
         """Where there are several, each has its label before the suffix, as in `model.1800MHz.json`."""
         path = Path(path)
         saved: list[Path] = []
         for machine, finding in self.findings.items():
             for label, model in finding.models().items():
-                labels = [machine * (len(self.findings) > 1), label]
+                labels = [machine if len(self.findings) > 1 else "", label]
                 stem = ".".join([path.stem, *(re.sub(r"\W+", "-", each) for each in labels if each)])
                 while path.with_stem(stem) in saved:
                     stem += "_"

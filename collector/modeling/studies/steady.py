@@ -6,6 +6,7 @@ import numpy as np
 
 from collector.arrays import Floats
 from collector.errors import InputError
+from collector.findings import Note
 from collector.modeling.samples import Samples
 
 _MOST_CUT = 0.25  # of a stretch, at each end: a longer change is a phase of the program
@@ -29,14 +30,14 @@ def _steady(watts: Floats) -> slice:
 
 def steady_state(samples: Samples) -> Samples:
     """Without the ramp at each end of every stretch in which one workload keeps a core or machine active."""
-    if not samples.period_ns:
+    if not samples.spec.period_ns:
         raise InputError(
             "Steady state is found in a trace of power, and these rows have no time axis or are whole runs. "
             "Leave out `steady_state=True`, or give a shorter `period=`."
         )
     rows = np.flatnonzero(samples.active)
     rows = rows[np.lexsort((samples.position[rows], samples.index[rows], samples.run[rows]))]
-    breaks = np.diff(samples.position[rows]) > _GAP_PERIODS * samples.period_ns
+    breaks = np.diff(samples.position[rows]) > _GAP_PERIODS * samples.spec.period_ns
     for key in (samples.run, samples.index, samples.group):
         breaks |= np.diff(key[rows]) != 0
     keep = np.ones(len(samples), np.bool_)
@@ -45,4 +46,4 @@ def steady_state(samples: Samples) -> Samples:
             keep[stretch] = False
             keep[stretch[_steady(samples.y[stretch])]] = True
     note = f"Steady state: left out {np.count_nonzero(~keep):,} of {len(rows):,} active rows as ramps."
-    return replace(samples.take(keep), notes=[*samples.notes, note])
+    return replace(samples.take(keep), notes=[*samples.notes, Note(note)])

@@ -10,6 +10,7 @@ from collector.arrays import Flags, Floats
 from collector.columns import FREQUENCY, VOLTAGE
 from collector.dataset.schema import Feature
 from collector.errors import InputError
+from collector.log import with_progress
 from collector.modeling.auto.physics import weighted
 from collector.modeling.baselines import least_squares
 from collector.modeling.family import calibrated
@@ -24,7 +25,6 @@ from collector.modeling.studies.validation import (
     estimate,
     mape,
     percent,
-    progress,
     scores,
     split,
     train,
@@ -91,11 +91,10 @@ def joined(parts: Sequence[Samples]) -> Samples:
         name: np.concatenate([getattr(part, name) for part in renumbered]) for name in ROW_FIELDS
     }
     return replace(
-        parts[0],
+        parts[0].respecified(period_ns=max(part.spec.period_ns or 0 for part in parts) or None),
         **arrays,
         groups=groups,
         runs=[run for part in parts for run in part.runs],
-        period_ns=max(part.period_ns or 0 for part in parts) or None,
         notes=[],
     )
 
@@ -117,9 +116,9 @@ def load_fleet(request: StudyRequest) -> Fleet:
     names = [machine.name for machine in machines]
     # Different processors share few events by name, but their metrics mean the same.
     has_metrics = all("metrics" in run.feature_sets for machine in machines for run in machine.runs)
-    features = request.query.get("features") or ["all", *["metrics"] * has_metrics]
-    parts = [machine.measured({"features": features}) for machine in machines]
-    targets = [f"{part.target.name} power per {part.target.level}" for part in parts]
+    features = request.query.features or (["all", "metrics"] if has_metrics else "all")
+    parts = [machine.measured(features=features) for machine in machines]
+    targets = [f"{part.target} power per {part.spec.level}" for part in parts]
     if len(set(targets)) > 1:
         each = "; ".join(f"{name} has {target}" for name, target in zip(names, targets, strict=True))
         raise InputError(f"The machines measure different things: {each}. Choose one for all with `target=`.")
@@ -132,7 +131,7 @@ def load_fleet(request: StudyRequest) -> Fleet:
 def _own_estimates(fleet: Fleet, folds: list[Fold], request: StudyRequest) -> list[Floats]:
     """For each machine, what its models make of every machine's held-out rows."""
     estimates = [blank(fleet.samples) for _ in fleet.names]
-    for training, held in progress(folds):
+    for training, held in with_progress(folds, "folds"):
         for estimated, own in zip(estimates, fleet.machines_in(training), strict=True):
             estimated[held] = estimate(train_if_possible(training.take(own), request), fleet.samples, held)
     return estimates
@@ -189,7 +188,7 @@ def one_model(request: StudyRequest) -> Answer:
     samples, folds = fleet.samples, split(fleet.samples, request)
     machines = fleet.machines_in(samples)
     pooled, rescaled = blank(samples), blank(samples)
-    for training, held in progress(folds):
+    for training, held in with_progress(folds, "folds"):
         pooled[held] = estimate(train(training, request), samples, held)
         for model, own in zip(_rescaled(fleet, training, request), machines, strict=True):
             rescaled[held & own] = estimate(model, samples, held & own)

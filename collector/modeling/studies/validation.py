@@ -1,23 +1,23 @@
 """Cross-validation over whole workloads, which is where every study's errors come from."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
 from collector.arrays import Flags, Floats, Indices, Integers
 from collector.columns import FREQUENCY
+from collector.dataset.groups import Group
 from collector.dataset.schema import Run
 from collector.errors import InputError
-from collector.modeling.groups import Group
+from collector.log import with_progress
+from collector.modeling.fitting import fit
 from collector.modeling.metrics import errors, headline_rows
 from collector.modeling.model import Model
 from collector.modeling.samples import Samples, Selection
 from collector.modeling.splits import make_folds
 from collector.modeling.studies.request import StudyRequest
 from collector.modeling.studies.result import Row
-from collector.modeling.training import fit
 from collector.units import listed
 
 UNKNOWN_MHZ = 0
@@ -76,10 +76,6 @@ def _note_untested(samples: Samples, tested: Flags, request: StudyRequest) -> No
         )
 
 
-def progress(folds: Sequence[Fold]) -> Iterable[Fold]:
-    return tqdm(folds, "Folds", leave=False, disable=None)
-
-
 def programs_of(groups: Iterable[Group]) -> set[str]:
     return {program for group in groups for program in group.programs}
 
@@ -111,7 +107,7 @@ def blank(samples: Samples) -> Floats:
 
 def cross_estimates(samples: Samples, request: StudyRequest) -> Floats:
     estimated = blank(samples)
-    for training, held in progress(split(samples, request)):
+    for training, held in with_progress(split(samples, request), "folds"):
         estimated[held] = estimate(train(training, request), samples, held)
     return estimated
 

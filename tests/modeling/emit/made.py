@@ -9,11 +9,12 @@ import numpy as np
 import pytest
 
 from collector.dataset.features import compute
+from collector.dataset.power import PowerTarget
 from collector.dataset.schema import Feature
 from collector.modeling import Model
 from collector.modeling import predictors as p
 from collector.modeling.emit.counts import fields
-from collector.modeling.model import Provenance, Target
+from collector.modeling.model import Provenance
 
 STRICT_C = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wconversion", "-Wno-sign-conversion", "-Werror"]
 
@@ -30,7 +31,8 @@ def rate(name, unit="count/s"):
 def model_of(predictor, features, ranges, *, period_ns=1_000_000, domain="core", level="core"):
     return Model(
         family="made",
-        target=Target(domain=domain, level=level),
+        target=PowerTarget(domain),
+        level=level,
         period_ns=period_ns,
         features=features,
         ranges=ranges,

@@ -4,15 +4,8 @@ import numpy as np
 import pytest
 
 from collector.errors import InputError
-from collector.modeling.network import (
-    OPTIMISERS,
-    Problem,
-    Training,
-    dense_macs,
-    fit_network,
-    paper_macs,
-    parse_hidden,
-)
+from collector.modeling.architecture import dense_macs, paper_macs, parse_hidden
+from collector.modeling.network import OPTIMISERS, Problem, Training, fit_network
 from collector.modeling.network.optimisers import Epoch, Optimiser
 from collector.modeling.network.training import descend
 

@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,12 +12,20 @@ from hypothesis import strategies as st
 
 from collector.errors import InputError
 from collector.modeling import network
-from collector.modeling.network import Layer, Network
 from collector.modeling.network.batch import Objective, training_blocks
-from collector.modeling.network.model import unflattened
+from collector.modeling.predictors import Layer, Network
 
 shapes = st.lists(st.integers(1, 9), min_size=1, max_size=5).map(tuple)
 row_counts = st.sampled_from([1, 31, 127, 128, 129, 300])
+
+
+def unflattened(weights, inputs, hidden):
+    """The kernel's order: each neuron's weights, then its bias."""
+    for neurons in (*hidden, 1):
+        table, weights = np.split(weights, [neurons * (inputs + 1)])
+        table = table.reshape(neurons, inputs + 1)
+        yield SimpleNamespace(weights=table[:, :-1], biases=table[:, -1])
+        inputs = neurons
 
 
 def reference(weights, x, hidden):
@@ -67,13 +76,17 @@ def test_a_sample_of_very_many_rows_gives_nearly_their_curvature():
 
 
 def one_neuron():
-    unit = Layer(np.ones((1, 1), np.float32), np.zeros(1, np.float32))
-    return Network(np.zeros(1), np.ones(1), (unit, unit))
+    return Network(center=[0], scale=[1], layers=[Layer(weights=[[1]], biases=[0])] * 2)
 
 
-def test_tanh_is_accurate_everywhere_and_keeps_nan():
-    x = np.r_[np.linspace(-12, 12, 100_001), np.inf, -np.inf, 1e30, np.nan]
-    np.testing.assert_allclose(one_neuron().predict(x[:, None]), np.tanh(x), atol=2e-6, rtol=0)
+def test_the_kernels_tanh_is_accurate_everywhere_and_keeps_nan():
+    def error(x):
+        rows = np.array([[x]])
+        blocks = training_blocks(rows, np.arange(1), np.zeros(1), np.ones(1), np.tanh([x]), np.ones(1))
+        return Objective(blocks, (1,)).error(np.array([1, 0, 1, 0], np.float32)) ** 0.5
+
+    assert max(map(error, [*np.linspace(-12, 12, 5001), np.inf, -np.inf, 1e30])) < 2e-6
+    assert np.isnan(error(np.nan))
 
 
 @pytest.mark.parametrize("layout", [np.asarray, np.asfortranarray, lambda x: x.astype(int).tolist()])
@@ -82,17 +95,18 @@ def test_prediction_scales_the_rows_whatever_their_layout(layout, rows):
     random = np.random.default_rng(0)
     x = 1e9 + random.integers(-50, 50, (rows, 3)).astype(float)  # float32 could not tell these apart
     weights = random.normal(size=29).astype(np.float32)
-    fitted = Network(np.full(3, 1e9), np.full(3, 30.0), unflattened(weights, 3, (4, 2)))
+    layers = [Layer(**vars(layer)) for layer in unflattened(weights, 3, (4, 2))]
+    fitted = Network(center=[1e9] * 3, scale=[30] * 3, layers=layers)
     expected = reference(weights, (x - 1e9) / 30, (4, 2))
     np.testing.assert_allclose(fitted.predict(layout(x)), expected, atol=2e-5)
 
 
-def test_shapes_are_checked_before_the_kernel_sees_them():
+def test_shapes_are_checked():
     assert one_neuron().predict(np.empty((0, 1))).shape == (0,)
     with pytest.raises(InputError, match="takes 1 features, not 2"):
         one_neuron().predict([[1, 2]])
-    with pytest.raises(InputError, match="do not fit together"):
-        Network(np.zeros(2), np.ones(2), one_neuron().layers)
+    with pytest.raises(ValueError, match="do not match its inputs"):
+        Network(center=[0, 0], scale=[1, 1], layers=one_neuron().layers).check(2)
 
 
 def test_narrow_vectors_give_the_same_fit_and_a_read_only_installation_caches_elsewhere(tmp_path):

@@ -5,7 +5,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from collector.modeling.network import dense_macs
+from collector.modeling.architecture import dense_macs
+from collector.modeling.protocols import protocol_named
 from collector.modeling.search import archive, evolution
 from collector.modeling.search.archive import Archive
 from collector.modeling.search.evolution import Evolution, change_depth, cross, mutate
@@ -28,8 +29,8 @@ class Landscape:
 
 def evolve(protocol, size, generations, seed=0):
     landscape = Landscape()
-    archive = Archive(landscape, protocol, inputs=14, spread_w=2)
-    search = Evolution(archive, size, protocol, seed)
+    archive = Archive(landscape, protocol_named(protocol), inputs=14, spread_w=2)
+    search = Evolution(archive, size, protocol_named(protocol), seed)
     for _ in range(generations):
         search.advance()
     return archive, landscape.calls

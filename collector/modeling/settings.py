@@ -1,0 +1,74 @@
+"""The choices of how to fit a model, and of how to study a dataset."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from collector.errors import InputError
+from collector.modeling.architecture import parse_hidden
+from collector.options import Options, option, several
+from collector.units import megahertz
+
+_MOST_FOLDS = 100
+
+
+@dataclass(frozen=True)
+class FitSettings(Options):
+    """How a model is fitted."""
+
+    hidden: Sequence[int] | None = option(None, "The layers of ffnn. By default 14,29.", metavar="N,M")
+    optimiser: str | None = option(None, "How ffnn is trained: cg, scg, rprop, lm or bayes.")
+    order: int | None = option(None, "The order of poly. By default cross-validation chooses it.", kind=int)
+    max_macs: int | None = option(None, "The most multiply-accumulates for one estimate.", kind=int)
+    max_features: int | None = option(
+        None,
+        "The most counters to choose. Voltage and frequency do not count.",
+        "--max-features",
+        "--max-counters",
+        kind=int,
+    )
+    compatible: Callable[[Sequence[str]], bool] | None = option(
+        None, "Says whether the counters with these feature names may be chosen together."
+    )
+    seed: int = option(0, "Decides the holdout, the folds and the starting weights.", kind=int)
+
+    def __post_init__(self) -> None:
+        if self.hidden is not None:
+            self._settle(hidden=parse_hidden(",".join(map(str, several(self.hidden)))))
+        limits = [limit for limit in (self.max_macs, self.max_features) if limit is not None]
+        if self.seed < 0 or min(limits, default=1) < 1:
+            raise InputError("The seed must be 0 or more, and limits on MACs and features 1 or more.")
+
+    @property
+    def particular(self) -> set[str]:
+        """Those given that not every family takes."""
+        names = ("hidden", "optimiser", "order", "max_features", "compatible")
+        return {name for name in names if getattr(self, name) is not None}
+
+
+@dataclass(frozen=True)
+class StudySettings(Options):
+    """How a study is made."""
+
+    model: str | None = option(
+        None, "The family. By default physical: nearly as good as auto, and far quicker."
+    )
+    max_counters: int | None = option(
+        None, "For counters: the most to choose.", "--max-counters", "--max-features", "-k", kind=int
+    )
+    pmu: str | None = option(
+        None, "For counters: the processor that must count them at once, or none.", metavar="TYPE"
+    )
+    reference_mhz: float | None = option(
+        None, "For frequency: the one to start from, such as 2GHz. By default the middle one.", metavar="F0"
+    )
+    steady_state: bool = option(False, "Leave out the ramps at the ends of each run.", kind=bool)
+    folds: int = option(4, "How many parts the workloads are held out in.", kind=int)
+    seed: int = option(0, "Decides the folds and the draws.", kind=int)
+
+    def __post_init__(self) -> None:
+        if self.reference_mhz is not None:
+            self._settle(reference_mhz=megahertz(self.reference_mhz))
+        if not 2 <= self.folds <= _MOST_FOLDS:
+            raise InputError(f"Give from 2 to {_MOST_FOLDS} folds.")
+        if self.seed < 0 or (self.max_counters is not None and self.max_counters < 1):
+            raise InputError("The seed must be 0 or more, and the limit on counters 1 or more.")

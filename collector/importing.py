@@ -65,7 +65,7 @@ def import_paths(
     listed in `failed` and the others are still imported; if none can be, that is an `InputError`.
     """
     options = settled(options, Path(mapping) if mapping else None)
-    given = list(map(Path, several(paths)))  # type: ignore[arg-type]
+    given = list(map(Path, several(paths)))
     importer = FileImporter(Path(dataset), options)
     tables = [table for table in (importer.meter, importer.jobs) if table]
     found = _find(given, {table.path.resolve() for table in tables})

@@ -2,9 +2,9 @@
 
 import logging
 from collections.abc import Collection, Iterator
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-Item = TypeVar("Item")
+from collector.options import Item
 
 log = logging.getLogger("wattrig")
 
@@ -19,7 +19,7 @@ class Progress(NamedTuple):
 
     def log(self, level: int = logging.DEBUG) -> None:
         """At INFO it is worth a line where there can be no bar, as in a batch job's output."""
-        log.log(level, "%s of %s %s done.", self.done, self.total, self.things, extra={"progress": self})
+        log.log(level, f"{self.done:,} of {self.total:,} {self.things} done.", extra={"progress": self})
 
 
 def with_progress(items: Collection[Item], things: str) -> Iterator[Item]:

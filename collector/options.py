@@ -16,6 +16,7 @@ from typing import Any, ParamSpec, Self, TypeVar
 from collector.errors import InputError, unknown
 
 Arguments = ParamSpec("Arguments")
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 AnyPath = str | os.PathLike[str]

@@ -61,9 +61,9 @@ def about(subject: object) -> Iterator[None]:
         raise InputError(f"{subject}: {error}") from None
 
 
-def validate(model: type[Checked], content: object) -> Checked:
+def validate(model: type[Checked], content: object, context: object = None) -> Checked:
     try:
-        return model.model_validate(content)
+        return model.model_validate(content, context=context)
     except ValidationError as error:
         raise InputError(explain(model, error)) from None
 

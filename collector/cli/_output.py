@@ -40,7 +40,7 @@ def in_flags(message: str) -> str:
 
 def _plain(value: object, *, is_message: bool = False) -> object:
     """`value` in JSON's own types, in which there is no NaN."""
-    if isinstance(value, int | None):
+    if isinstance(value, int | None) or (isinstance(value, str) and not is_message):
         return value
     if isinstance(value, float):
         return value if math.isfinite(value) else None

@@ -29,11 +29,11 @@ class _Console(logging.Handler):
 
     def _draw(self, progress: Progress) -> None:
         things, done, total, status = progress
-        if things not in self._bars and total > 1 and done < total:
+        if things not in self._bars and (total > 1 or status) and done < total:
             from tqdm import tqdm
 
             self._bars[things] = tqdm(
-                desc=things.capitalize(), total=total, unit="", smoothing=0, leave=False, miniters=0
+                desc=things.capitalize(), total=total, smoothing=0, leave=False, miniters=0
             )
         if (bar := self._bars.get(things)) is not None:
             bar.set_postfix_str(status, refresh=False)

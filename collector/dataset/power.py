@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import cast
 
-from collector.dataset.query import Level, within
+from collector.dataset.levels import Level, within
 from collector.dataset.schema import Part, Run
 from collector.domains import DOMAINS, domain_named
 from collector.errors import unknown

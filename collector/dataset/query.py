@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, get_args
+from typing import TYPE_CHECKING
 
+from collector.dataset.levels import LEVELS, Level
 from collector.errors import InputError, unknown
 from collector.options import Names, Options, option, several
 from collector.units import megahertz, parse_duration_ns
@@ -14,13 +15,7 @@ if TYPE_CHECKING:
     from collector.dataset.power import PowerTarget
     from collector.dataset.schema import Feature
 
-Level = Literal["core", "socket", "machine"]
-LEVELS: tuple[Level, ...] = get_args(Level)  # from fine to coarse
 WHOLE_RUN = "run"
-
-
-def within(level: Level, outer: Level) -> bool:
-    return LEVELS.index(level) <= LEVELS.index(outer)
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from collector.arrays import Doubles, Flags, Integers
 from collector.columns import ENABLED, FREQUENCY, POWER, RUNNING, VOLTAGE
 from collector.dataset import power
 from collector.dataset.align import Aligned, Series, irregular_windows, regular_windows
-from collector.dataset.query import Level, within
+from collector.dataset.levels import Level, scope_level, within
 from collector.dataset.reader import FileReader, StreamReader
 from collector.dataset.schema import Run, Scope, Sensor, Stream
-from collector.dataset.selection import TableSpec, columns_at, scope_level, streams_at
+from collector.dataset.selection import TableSpec, columns_at, streams_at
 from collector.errors import InputError
 from collector.units import SECOND_NS, format_duration
 

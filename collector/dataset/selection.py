@@ -7,13 +7,13 @@ from fnmatch import fnmatchcase
 from pydantic import Field, PositiveInt
 
 from collector.columns import FREQUENCY
+from collector.dataset.levels import LEVELS, Level, scope_level, within
 from collector.dataset.power import PowerTarget
-from collector.dataset.query import LEVELS, Level, Query, within
+from collector.dataset.query import Query
 from collector.dataset.schema import Column, Feature, Record, Run, Stream
 from collector.errors import InputError, unknown
 from collector.units import format_duration
 
-_SCOPE_LEVELS: dict[str, Level] = {"cpu": "core", "socket": "socket"}
 _SET_FREQUENCY = Column(kind="gauge", unit="MHz")
 
 
@@ -31,10 +31,6 @@ class TableSpec(Record):
     def row_meaning(self) -> str:
         period = f" and {format_duration(self.period_ns)}" if self.period_ns else ""
         return f"a row for each {self.level}{' and run' if self.whole_runs else period}"
-
-
-def scope_level(scope: str) -> Level:
-    return _SCOPE_LEVELS.get(scope, "machine")
 
 
 def streams_at(run: Run, level: Level) -> dict[str, Stream]:

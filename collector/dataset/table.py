@@ -13,7 +13,8 @@ from collector.arrays import Codes, Doubles, Flags, Integers
 from collector.columns import FREQUENCY, POWER, ROW_COLUMNS, TIMES, VOLTAGE
 from collector.dataset import features, power
 from collector.dataset.folders import run_folder
-from collector.dataset.query import WHOLE_RUN, Level, Query
+from collector.dataset.levels import Level
+from collector.dataset.query import WHOLE_RUN, Query
 from collector.dataset.reader import FileReader
 from collector.dataset.run_reader import Piece, RunReader, mean_of_known, row_period_ns
 from collector.dataset.schema import Column, Feature, Run, Scalar

@@ -1,6 +1,5 @@
 """What the user says about the files to import: as keywords, as flags, or as the keys of a TOML file."""
 
-# ruff: noqa: RUF009
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial

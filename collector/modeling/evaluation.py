@@ -133,7 +133,7 @@ def _matching_table(dataset: Dataset, predictions: _Predictions, query: Query) -
         steps = np.diff(predictions.position[order])[np.diff(run[order]) == 0]
         if not ((steps > 0) & (steps <= _LONGER * table.spec.period_ns)).any():
             raise InputError(
-                f"The predictions are further apart than the dataset's {format_duration(table.spec.period_ns)}. "
+                f"The predictions are further apart than rows of {format_duration(table.spec.period_ns)}. "
                 "Say how long their rows are with `period=`, or keep the column end_ns."
             )
     return table

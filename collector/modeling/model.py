@@ -130,7 +130,7 @@ class Model(TableSpec, Strict):
 
         `x` is a DataFrame, Arrow table or dict with the features' names, or a matrix in their order.
         """
-        return self.predictor.predict(self.inputs(x))
+        return self.predictor.predict(self.inputs(x), np.float32)
 
     def out_of_range(self, x: ArrayLike | Mapping[str, ArrayLike]) -> Flags:
         """The rows with a feature outside what training saw."""

@@ -53,11 +53,8 @@ class Node(Strict):
     def apply(self, columns: Floats) -> Floats:
         """The outputs for a block that holds an input in each row and a sample in each column."""
 
-    def predict(self, x: Floats) -> Floats:
+    def predict(self, x: Floats, precision: DTypeLike = np.float32) -> Floats:
         """The output for each row of `x`; NaN where an input is missing."""
-        return self._in_blocks(x, np.float32)
-
-    def _in_blocks(self, x: Floats, precision: DTypeLike) -> Floats:
         result = np.empty(len(x))
         with np.errstate(invalid="ignore", over="ignore"):
             for start in range(0, len(x), _BLOCK_ROWS):
@@ -96,8 +93,8 @@ class Scaled(Node):
         require(len(self.center) == len(self.scale) == inputs, "each input needs one center and one scale")
 
     def standardised(self, columns: Floats) -> Floats:
-        z: Floats = (columns - np.array(self.center, columns.dtype)[:, None]).astype(np.float32, copy=False)
-        z /= np.array(self.scale, np.float32)[:, None]
+        z: Floats = columns - np.array(self.center, columns.dtype)[:, None]
+        z /= np.array(self.scale, z.dtype)[:, None]
         return z
 
 
@@ -137,11 +134,12 @@ class Network(Scaled):
     kind: Literal["network"] = "network"
     layers: list[Layer] = Field(min_length=1)
 
-    def predict(self, x: ArrayLike) -> Floats:
+    def predict(self, x: ArrayLike, precision: DTypeLike | None = None) -> Floats:
+        """By default, in the precision of `x`."""
         rows = as_rows(x)
         if rows.shape[1] != len(self.center):
             raise InputError(f"The network takes {len(self.center)} features, not {rows.shape[1]}.")
-        return self._in_blocks(rows, rows.dtype)  # doubles are centred before they lose their last digits
+        return super().predict(rows, precision or rows.dtype)
 
     @property
     def hidden(self) -> tuple[int, ...]:
@@ -166,8 +164,8 @@ class Network(Scaled):
     def apply(self, columns: Floats) -> Floats:
         signal = self.standardised(columns)
         for layer in self.layers:
-            signal = np.array(layer.weights, np.float32) @ signal
-            signal += np.array(layer.biases, np.float32)[:, None]
+            signal = np.array(layer.weights, signal.dtype) @ signal
+            signal += np.array(layer.biases, signal.dtype)[:, None]
             if layer is not self.layers[-1]:
                 np.tanh(signal, out=signal)
         return signal.ravel()

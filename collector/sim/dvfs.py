@@ -11,7 +11,7 @@ from collector.arrays import Doubles
 from collector.columns import FREQUENCY, VOLTAGE
 from collector.sim.config import Config
 from collector.sim.epochs import Epochs
-from collector.sim.notes import Note
+from collector.sim.notes import SimNote
 from collector.sim.statistics import INSTRUCTIONS
 
 
@@ -64,6 +64,6 @@ def _idle_watts(epochs: Epochs, config: Config, watts: Doubles, part: str) -> Do
 def _note(epochs: Epochs) -> str:
     watts = epochs.power.get(("core", "dynamic"), epochs.power.get(("core", "total"), np.zeros(0)))
     if not (lost := np.isnan(watts).sum()):
-        return Note.DVFS_CORRECTED.text
+        return SimNote.DVFS_CORRECTED.text
     lacking = "frequency" if np.isnan(epochs.gauges[FREQUENCY]).any() else "idle power at their voltage"
-    return Note.DVFS_PARTLY_CORRECTED.text.format(lost=lost, cells=watts.size, lacking=lacking)
+    return SimNote.DVFS_PARTLY_CORRECTED.text.format(lost=lost, cells=watts.size, lacking=lacking)

@@ -16,7 +16,7 @@ from collector.sim.config import Config
 from collector.sim.database import DATABASE, Catalogue
 from collector.sim.epochs import BadResult, describe_machine, write_epochs
 from collector.sim.logs import LOGS
-from collector.sim.notes import Note
+from collector.sim.notes import SimNote
 from collector.sim.results import Result
 from collector.sim.snapshots import periodic_snapshots, read_snapshots
 from collector.sim.stock import FEATURES, read_stock
@@ -81,7 +81,7 @@ def _store(writer: "RunWriter", result: Result) -> None:
             run.time = "nominal"
             run.feature_sets = {"cpi": FEATURES} if epochs.counts else {}
     if not result.outputs:
-        run.notes.append(Note.NO_CONSOLE.text)
+        run.notes.append(SimNote.NO_CONSOLE.text)
     write_epochs(writer, epochs)
 
 

@@ -6,7 +6,7 @@ _POWER, _RUN = "the stored power", "the run itself"
 _DVFS = "Under DVFS the simulator understates the power of slow cores. It was corrected"
 
 
-class Note(Enum):
+class SimNote(Enum):
     """Datasets hold only the sentence, and are recognised by it: to reword one, add another."""
 
     NO_CONSOLE = _RUN, "The console output was not kept, so a crash of the benchmark cannot be ruled out."
@@ -33,4 +33,4 @@ class Note(Enum):
 
 def is_about_power(sentence: str) -> bool:
     """Whether a stored sentence is one of these that new power outdates. Any other still holds."""
-    return any(sentence.startswith(note.text.partition("{")[0]) for note in Note if note.subject == _POWER)
+    return any(sentence.startswith(note.text.partition("{")[0]) for note in SimNote if note.subject == _POWER)

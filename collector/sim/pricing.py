@@ -17,7 +17,7 @@ from collector.files import write_text
 from collector.sim.database import Catalogue
 from collector.sim.epochs import BadResult, Epochs, Power
 from collector.sim.mcpat import Mcpat, OperatingPoint, Question
-from collector.sim.notes import Note
+from collector.sim.notes import SimNote
 from collector.sim.statistics import STATISTICS
 
 RELATIVE_TOLERANCE, TOLERANCE_W = 1e-4, 2e-4
@@ -55,7 +55,7 @@ class Pricer:
             )
         batches = epochs.batches(_EPOCHS_PER_BATCH)
         epochs.power = _as_power(np.concatenate([self._exact(self.samples(batch)) for batch in batches]))
-        epochs.notes.append(Note.NOT_LINEAR.text)
+        epochs.notes.append(SimNote.NOT_LINEAR.text)
         return _report("call per epoch", from_counts, expected)
 
     def samples(self, epochs: Epochs) -> SampledEpochs:

@@ -13,7 +13,7 @@ from collector.sim.database import Database
 from collector.sim.dvfs import correct_power
 from collector.sim.epochs import BadResult, Epochs
 from collector.sim.logs import read_gauges
-from collector.sim.notes import Note
+from collector.sim.notes import SimNote
 from collector.sim.results import Result
 from collector.sim.statistics import DVFS_STALL, INSTRUCTIONS, WANTED
 
@@ -36,10 +36,10 @@ def read_snapshots(result: Result, database: Database) -> Epochs:
     epochs.gauges = {FREQUENCY: _unlogged_frequency(config, epochs)} | logged
     if config.flavour == "sniper" and epochs.power and epochs.period_ns < _SHORTEST_FRESH_NS:
         epochs.power = {}
-        epochs.notes.append(Note.EPOCHS_TOO_SHORT.text)
+        epochs.notes.append(SimNote.EPOCHS_TOO_SHORT.text)
     elif ("core", "dynamic") not in epochs.power:
         epochs.power = {}
-        epochs.notes.append(Note.NO_ENERGY_SCRIPT.text)
+        epochs.notes.append(SimNote.NO_ENERGY_SCRIPT.text)
     else:
         epochs = settle_energy(epochs, config)
     check_epochs(epochs)

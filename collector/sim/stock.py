@@ -13,7 +13,7 @@ from collector.sim.database import Database
 from collector.sim.dvfs import correct_power
 from collector.sim.epochs import NS_FS, BadResult, Epochs
 from collector.sim.logs import COMET_LOG, Logs, power_log, read_gauges, read_logs
-from collector.sim.notes import Note
+from collector.sim.notes import SimNote
 from collector.sim.results import Result
 from collector.sim.snapshots import initial_mhz
 from collector.sim.statistics import INSTRUCTIONS, WANTED
@@ -77,7 +77,7 @@ def read_stock(result: Result, database: Database) -> Epochs:
     if part == "total" and (leakage := _leakage(result, logs, epochs, whole)) is not None:
         epochs.power["core", "dynamic"] = epochs.power["core", "total"] - leakage[full]
     elif part == "total":
-        epochs.notes.append(Note.ONLY_TOTAL_POWER.text)
+        epochs.notes.append(SimNote.ONLY_TOTAL_POWER.text)
     check_epochs(epochs)
 
     counted_mhz = _counted_mhz(result, logs, epochs, whole)
@@ -114,7 +114,7 @@ def _place_rows(result: Result, database: Database, whole: Epochs, rows: int) ->
     notes = []
     if rows < full and rows == calls:
         full = rows - 1
-        notes.append(Note.APPROXIMATE_TIMES.text)
+        notes.append(SimNote.APPROXIMATE_TIMES.text)
     elif rows < full:
         raise BadResult(f"The logs were cut short: they have {rows} rows for {full} epochs.")
     elif rows > full + 1 and calls not in (full, full + 1):

@@ -3,8 +3,9 @@ import pytest
 
 from collector.dataset import Query
 from collector.errors import InputError
-from collector.modeling import paper_protocol
+from collector.modeling import FitSettings, paper_protocol
 from collector.modeling.network import Problem
+from collector.modeling.protocols import PaperProtocol
 from tests.modeling import machine
 
 CURVED = machine.samples(lambda x: 2 + x[:, 0] + 8 * x[:, 1] ** 2, workloads=4, rows=50, width=2)
@@ -26,7 +27,7 @@ def fits(monkeypatch):
 def test_a_score_takes_ten_different_fits_on_each_of_ten_folds(fits):
     errors = [paper_protocol.fold_errors(CURVED.x, CURVED.y, (3, 3), fold, seed=0) for fold in range(10)]
     assert len(np.unique(errors)) == len(fits) == 100
-    assert len({fit.network.offset[0] for fit in fits}) == 10
+    assert len({fit.network.center[0] for fit in fits}) == 10
 
 
 def test_diverged_fits_are_dropped():
@@ -63,4 +64,4 @@ def test_a_dataset_without_them_says_so(lawful):
 
 def test_too_few_rows_for_ten_folds():
     with pytest.raises(InputError, match="needs 10 rows"):
-        paper_protocol.fit(CURVED.take(slice(9)), "ffnn", None, seed=0)
+        PaperProtocol().fit(CURVED.take(slice(9)), "ffnn", FitSettings())

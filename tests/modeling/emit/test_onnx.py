@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -36,3 +39,11 @@ def test_a_missing_package_is_named(wattrig, monkeypatch, tmp_path):
         "pip install onnx"
         in wattrig("emit", tmp_path / "m.json", "--format", "onnx", "-o", tmp_path, status=2).err
     )
+
+
+def test_telemetry_is_off_before_onnxruntime_loads(tmp_path):
+    """A stand-in takes the library's place, so that the real one never loads with its telemetry on."""
+    (tmp_path / "onnxruntime.py").write_text("import os; print(os.environ['ORT_DISABLE_TELEMETRY']); exit()")
+    script = "from collector.modeling.emit import onnx_graph; onnx_graph.run(None, None)"
+    env = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=env) == b"1\n"

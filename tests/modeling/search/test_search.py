@@ -53,7 +53,7 @@ def test_the_command_gives_the_same_files_with_one_worker(wattrig, lawful, finis
     assert Model.load(point["model"]).predictor.hidden == tuple(point["hidden"])
     assert {"rows", "rmse_w", "relative_error_percent", "mape_percent"} <= point["holdout"].keys()
     assert point["estimated_cost"]["cortex_m0_instructions"] > point["macs"]
-    assert "Scored 18 of 18" in outcome.err
+    assert "18 of 18 architectures" in outcome.err
 
 
 def test_the_holdout_has_no_say(finished, tmp_path):
@@ -153,8 +153,8 @@ def test_slurm_gives_the_same_files(lawful, tmp_path):
         (["--method=grid", "--population=9"], "no population"),
         (["--seed=-1"], "0 or more"),
         (["-j0"], "number of jobs"),
-        (["--slurm=partition=short"], "--slurm time"),
-        (["--slurm=time=1h,queue=short"], "--slurm queue"),
+        (["--slurm=partition=short"], "--slurm: The key `time` is missing"),
+        (["--slurm=time=1h,queue=short"], "--slurm: Unknown key 'queue'"),
         (["--holdout=npb/z"], "Unknown workload"),
     ],
 )

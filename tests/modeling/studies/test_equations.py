@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -94,7 +92,7 @@ def test_workloads_that_draw_power_unseen_by_rapl_are_named(tmp_path):
 
 
 def trace(watts, groups=None):
-    return replace(Samples.from_arrays(np.ones((len(watts), 1)), watts, groups), period_ns=1)
+    return Samples.from_arrays(np.ones((len(watts), 1)), watts, groups).respecified(period_ns=1)
 
 
 def test_steady_state_cuts_each_ramp_and_little_else():
@@ -114,4 +112,4 @@ def test_steady_state_keeps_an_unbroken_half_at_least(watts):
 def test_steady_state_keeps_a_flat_trace_whole_and_needs_time():
     assert len(steady_state(trace([7.3] * 40))) == 40
     with pytest.raises(InputError, match="no time axis"):
-        steady_state(replace(trace([1, 2]), period_ns=None))
+        steady_state(trace([1, 2]).respecified(period_ns=None))

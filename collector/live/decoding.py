@@ -268,7 +268,7 @@ class Decoder:
         readings = zip(self._meters, self._data(READINGS), strict=True)
         self.waiting_bytes = 0
         return _gathered(
-            (series.decode(data) for series, data in samples),
+            (series.decode(data) for series, data in samples if data),
             (meter.decode(data, self.end_ns) for meter, data in readings),
         )
 

@@ -1,5 +1,4 @@
 """What is known of a machine. The agent takes this module along, so it is Python 3.6 like the agent."""
-# ruff: noqa: UP006, UP007, UP035, UP045
 
 from typing import Dict, List, NamedTuple, Optional, Union
 
@@ -58,4 +57,4 @@ class Facts(NamedTuple):
 
     @property
     def socket_of(self) -> Dict[int, int]:
-        return dict(zip(self.cpus, self.sockets))  # noqa: B905
+        return dict(zip(self.cpus, self.sockets))

@@ -26,6 +26,11 @@ def cache_directory(name: str) -> Path:
     return directory
 
 
+def config_directory() -> Path:
+    """The user's own settings. It need not exist."""
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "wattrig"
+
+
 def sync(path: Path) -> None:
     """Force a file to disk, so that a power cut after a rename cannot leave it empty."""
     with path.open("rb+") as file:

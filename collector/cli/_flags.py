@@ -49,7 +49,7 @@ def _flag(option: Field[Any]) -> Parameter:
         metavar=about["metavar"],
         help=in_flags(about["help"]),
         show_default=bool(option.default) or (option.default == 0 and kind is int),
-        callback=(lambda values: comma_list(values) or None) if kind is tuple else None,
+        callback=(lambda values: comma_list(values)) if kind is tuple else None,
     )
     value, default = (list[str], None) if is_list else (kind, option.default)
     annotation = Annotated[value | None, flag]  # type: ignore[valid-type]

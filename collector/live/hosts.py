@@ -10,6 +10,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, SecretStr
 
 from collector.errors import InputError, unknown
+from collector.files import config_directory
 from collector.live.sensors import SensorSpec
 from collector.options import AnyPath, Names, several
 from collector.units import HOST_RANGE, expand_hosts
@@ -63,7 +64,7 @@ def _bare(name: str) -> str:
 def default_hosts_file() -> Path | None:
     if named := os.environ.get("WATTRIG_HOSTS"):
         return Path(named)
-    path = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "wattrig" / "hosts.toml"
+    path = config_directory() / "hosts.toml"
     return path if path.is_file() else None
 
 

@@ -102,6 +102,8 @@ def spread(
         def call(*arguments: object, **given: Any) -> Result:
             for name, (group, options) in groups.items():
                 own = {each.name: given.pop(each.name) for each in options if each.name in given}
+                if as_flag:  # some versions of typer give a list that was left out as an empty one
+                    own = {key: value for key, value in own.items() if value != []}
                 given[name] = replace(given[name], **own) if given.get(name) else group(**own)
             return function(*arguments, **given)
 

@@ -7,7 +7,6 @@ from collector.cli._output import columns
 if TYPE_CHECKING:
     from collector.modeling import Errors, Evaluation
 
-
 _MOST_WORKLOADS_SHOWN = 20
 
 

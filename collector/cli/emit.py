@@ -7,7 +7,7 @@ from collector.cli._flags import JsonOption, ModelArgument
 from collector.cli._output import columns, remark, show
 
 if TYPE_CHECKING:
-    from collector.modeling.emit import Accuracy, Emitted
+    from collector.modeling.emit.emitting import Accuracy, Emitted
 
 _ARITHMETIC = {"c": "fixed point", "verilog": "8 bits", "onnx": "onnxruntime"}
 

@@ -4,10 +4,7 @@ from typing import Annotated
 import typer
 
 from collector.cli._flags import DatasetArgument, JsonOption, with_flags
-from collector.cli._modeling import (
-    errors_json,
-    errors_text,
-)
+from collector.cli._modeling import errors_json, errors_text
 from collector.cli._output import remark, show
 from collector.dataset.query import Query
 

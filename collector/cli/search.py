@@ -15,7 +15,7 @@ from collector.cli._output import columns, show
 from collector.dataset.query import Query
 
 if TYPE_CHECKING:
-    from collector.modeling.search import Point, Search, Trained
+    from collector.modeling.search.result import Point, Search, Trained
 
 
 @with_flags(without={"level"})

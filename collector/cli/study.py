@@ -68,8 +68,8 @@ def command(
     models = result.save_models(save) if save else []
     remark(*result.notes)
     findings = [
-        {"machine": name or None, "text": finding.text} | finding.facts
-        for name, finding in result.findings.items()
+        {"machine": name or None, "text": answer.text} | answer.facts
+        for name, answer in result.findings.items()
     ]
     summary = {"kind": kind, "rows": result.rows, "findings": findings, "notes": result.notes}
     wrote = fill(
@@ -93,16 +93,16 @@ def _write(result: "Study", file: Path) -> None:
     if file.suffix.lower() in _TABLES:
         result.save_table(file)
     else:
-        from collector.report import study_page
+        from collector.report import report
 
-        study_page(result, file)
+        report(result, file)
 
 
 def _text(result: "Study") -> str:
     parts = []
-    for machine, finding in result.findings.items():
+    for machine, answer in result.findings.items():
         title = f"{result.title}: {machine}" if machine else result.title
-        if finding.unit:
-            title += f" ({finding.unit})"
-        parts += [title, columns(*finding.table()), fill(finding.text, 100, break_on_hyphens=False)]
+        if answer.unit:
+            title += f" ({answer.unit})"
+        parts += [title, columns(*answer.table()), fill(answer.text, 100, break_on_hyphens=False)]
     return "\n\n".join([*parts, result.method])

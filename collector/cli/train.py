@@ -5,10 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from collector.cli._flags import DatasetArgument, HoldoutOption, JsonOption, comma_list, with_flags
-from collector.cli._modeling import (
-    errors_json,
-    errors_text,
-)
+from collector.cli._modeling import errors_json, errors_text
 from collector.cli._output import columns, remark, show
 from collector.dataset.query import Query
 from collector.errors import InputError

@@ -1,8 +1,8 @@
 from collector.modeling.auto.counters import rank_counters as rank_counters
 from collector.modeling.evaluation import assess as assess
 from collector.modeling.evaluation import evaluate as evaluate
-from collector.modeling.family import Family as Family
-from collector.modeling.family import Fitted as Fitted
+from collector.modeling.fitting import Family as Family
+from collector.modeling.fitting import Fitted as Fitted
 from collector.modeling.fitting import fit as fit
 from collector.modeling.loading import load_samples as load_samples
 from collector.modeling.metrics import Errors as Errors

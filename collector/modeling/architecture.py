@@ -12,7 +12,7 @@ MAX_LAYERS = 16
 MAX_NEURONS = 1024
 
 
-def checked(hidden: Sequence[int]) -> Hidden:
+def checked_hidden(hidden: Sequence[int]) -> Hidden:
     if not 1 <= len(hidden) <= MAX_LAYERS or not all(size in range(1, MAX_NEURONS + 1) for size in hidden):
         raise InputError(
             f"A network has 1 to {MAX_LAYERS} hidden layers of 1 to {MAX_NEURONS} neurons each, "
@@ -26,7 +26,7 @@ def parse_hidden(text: str) -> Hidden:
     sizes = [size.strip() for size in text.replace("-", ",").split(",")]
     if not all(size.isdecimal() and len(size) < 10 for size in sizes):
         raise InputError(f"{text!r} is not a list of layer sizes. Write it like 14,29.")
-    return checked([int(size) for size in sizes])
+    return checked_hidden([int(size) for size in sizes])
 
 
 def format_hidden(hidden: Sequence[int]) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 
 from collector.arrays import Codes, Doubles, Floats
 from collector.errors import InputError
-from collector.modeling.family import CrossFitted, Family, Fitted, calibrated, candidate, out_of_fold
+from collector.modeling.fitting import CrossFitted, Family, Fitted, calibrated, candidate, out_of_fold
 from collector.modeling.least_squares import products, solve, standardisation
 from collector.modeling.model import Choice
 from collector.modeling.network import DEFAULT_TRAINING, fit_network
@@ -69,21 +69,21 @@ def fit_polynomials(samples: Samples, folds: Folds, orders: Sequence[int]) -> di
 
 def _best_order(samples: Samples, orders: range, seed: int) -> Fitted:
     training = samples.for_fitting(seed=seed)
-    trial = (
+    drawn = (
         training.thinned(_CROSS_VALIDATION_ROWS, seed) if len(training) > _CROSS_VALIDATION_ROWS else training
     )
-    folds = make_folds(trial, seed=seed)
-    fits = fit_polynomials(trial, folds, orders)
-    estimates = {order: out_of_fold(trial, folds, fits[order].folds) for order in orders}
+    folds = make_folds(drawn, seed=seed)
+    fits = fit_polynomials(drawn, folds, orders)
+    estimates = {order: out_of_fold(drawn, folds, fits[order].folds) for order in orders}
     scores = [
-        candidate(f"order {order}", fits[order].final.macs, trial, estimates[order]) for order in orders
+        candidate(f"order {order}", fits[order].final.macs, drawn, estimates[order]) for order in orders
     ]
     best, score = min(zip(orders, scores, strict=True), key=lambda pair: pair[1].rmse_w)
     reason = f"It has the least RMSE in {len(folds)}-fold cross-validation."
     return Fitted(
-        fits[best].final if trial is training else least_squares(training.x, training.y, best),
+        fits[best].final if drawn is training else least_squares(training.x, training.y, best),
         training,
-        interval=calibrated(trial, estimates[best]),
+        interval=calibrated(drawn, estimates[best]),
         choice=Choice(winner=score.name, reason=reason, candidates=scores) if len(orders) > 1 else None,
     )
 

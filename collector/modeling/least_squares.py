@@ -10,10 +10,11 @@ from collector.arrays import Codes, Doubles, Floats
 LEAST_RIDGE = 1e-8
 
 _CHUNK_VALUES = 2**18
-_LEAST_SPREAD = 1e-6  # of a column's mean: anything less is rounding
+LEAST_SPREAD = 1e-6  # of a column's mean: anything less is rounding
 
 
-def _chunks(rows: int, width: int) -> list[slice]:
+def chunks(rows: int, width: int) -> list[slice]:
+    """Stretches of rows small enough to work on in float64."""
     step = max(1024, _CHUNK_VALUES // max(width, 1))
     return [slice(start, start + step) for start in range(0, rows, step)]
 
@@ -22,13 +23,13 @@ def standardisation(x: Floats) -> tuple[Doubles, Doubles]:
     """Each column's center and scale. A constant column's scale is infinite, which leaves it at exactly 0."""
     origin = x[0].astype(np.float64)
     total, squares = np.zeros_like(origin), np.zeros_like(origin)
-    for rows in _chunks(*x.shape):
+    for rows in chunks(*x.shape):
         moved = x[rows] - origin
         total += np.ones(len(moved)) @ moved
         squares += np.einsum("ij,ij->j", moved, moved)
     shift = total / len(x)
     center, spread = origin + shift, np.sqrt((squares / len(x) - shift**2).clip(0))
-    return center, np.where(spread > _LEAST_SPREAD * np.abs(center), spread, np.inf)
+    return center, np.where(spread > LEAST_SPREAD * np.abs(center), spread, np.inf)
 
 
 def products(
@@ -37,7 +38,7 @@ def products(
     """For each cell of rows, the weighted sums of products of the columns [design..., 1, y]."""
     width = design(slice(1)).shape[1] + 2
     sums = np.zeros((1 if cell is None else cell.max() + 1, width, width))
-    for rows in _chunks(len(y), width):
+    for rows in chunks(len(y), width):
         block = np.empty((len(y[rows]), width))
         block[:, :-2], block[:, -2], block[:, -1] = design(rows), 1, y[rows]
         if weight is not None:

@@ -20,9 +20,10 @@ from collector.dataset.store import Dataset
 from collector.dataset.table import Table
 from collector.errors import InputError
 from collector.findings import Note
+from collector.modeling.least_squares import chunks
 from collector.modeling.model import Model
+from collector.modeling.preprocessing import activity_feature, package_minus_idle
 from collector.modeling.samples import Samples
-from collector.modeling.single_core import activity_feature, package_minus_idle
 from collector.modeling.splits import checked_split, split_samples
 from collector.options import AnyPath, several, spread
 from collector.units import listed
@@ -185,7 +186,7 @@ def _sparse_features(parts: Sequence[Samples], named: Sequence[str | Feature]) -
     gaps = [
         missing.sum(axis=0)
         for part in parts
-        for rows in part.chunks()
+        for rows in chunks(*part.x.shape)
         if (missing := np.isnan(part.x[rows])).any()
     ]
     if not gaps:

@@ -1,6 +1,6 @@
 """Rows of features and power in memory, with what splits and scores need to know of each."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -15,12 +15,12 @@ from collector.dataset.schema import Feature, Run
 from collector.dataset.selection import TableSpec
 from collector.errors import InputError
 from collector.findings import Note
+from collector.modeling.least_squares import chunks
 
 Selection = Indices | Flags | slice
 
 ROW_FIELDS = ("x", "y", "active", "group", "run", "index", "position", "frequency_mhz")
 
-_CHUNK_VALUES = 2**19
 _IDLE_PER_ACTIVE = 0.1
 _FEWEST_IDLE_ROWS = 20
 
@@ -122,14 +122,9 @@ class Samples:
             self.respecified(features=[self.features[i] for i in columns]), x=self.x.take(columns, axis=1)
         )
 
-    def chunks(self) -> Iterator[slice]:
-        """Stretches of rows small enough to work on in float64."""
-        step = max(1024, _CHUNK_VALUES // self.x.shape[1])
-        return (slice(start, start + step) for start in range(0, len(self), step))
-
     def is_complete(self) -> Flags:
         complete = np.ones(len(self), np.bool_)
-        for rows in self.chunks():
+        for rows in chunks(*self.x.shape):
             if not (finite := np.isfinite(self.x[rows])).all():
                 complete[rows] = finite.all(axis=1)
         return complete
@@ -164,7 +159,7 @@ class Samples:
 
     def ranges(self) -> Singles:
         """The least and the greatest value of each feature."""
-        blocks = (np.ascontiguousarray(self.x[rows].T) for rows in self.chunks())
+        blocks = (np.ascontiguousarray(self.x[rows].T) for rows in chunks(*self.x.shape))
         lows, highs = zip(
             *((np.fmin.reduce(x, axis=1), np.fmax.reduce(x, axis=1)) for x in blocks), strict=True
         )

@@ -2,6 +2,7 @@
 
 from collector.dataset.holdout import Holdout
 from collector.dataset.query import Query
+from collector.modeling import preprocessing
 from collector.modeling.evaluation import with_holdout
 from collector.modeling.fitting import checked_family
 from collector.modeling.model import Model
@@ -33,9 +34,7 @@ def train(
     rules.check(family, settings, steady_state=steady_state)
     training, held = rules.split(dataset, query, holdout, settings.seed)
     if steady_state:
-        from collector.modeling.studies import steady
-
-        training = steady.steady_state(training)
+        training = preprocessing.steady_state(training)
     trained = rules.fit(training, family, settings)
     trained.notes += rules.assumptions
     return with_holdout(trained, held)

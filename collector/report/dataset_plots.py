@@ -42,9 +42,8 @@ def envelope(dataset: Dataset, run: Run) -> Envelope:
             edges = batch["row"].to_numpy()[:, None] + [0, 1]
         else:
             edges = np.column_stack([batch["start_ns"], batch["end_ns"]]) / SECOND_NS
-        values = (
-            batch[column].to_numpy(zero_copy_only=False).repeat(2)
-        )  # a row's mean holds from edge to edge
+        # A row's mean holds from edge to edge.
+        values = batch[column].to_numpy(zero_copy_only=False).repeat(2)
         parts.append(_thinned(edges.ravel(), values, values))
     x, low, high = _thinned(*map(np.concatenate, zip(*parts, strict=True)))
     return Envelope(x, low, high, "" if run.time == "none" else " s", y_label)

@@ -70,8 +70,7 @@ def front_plot(search: Search) -> str:
         )
         macs, errors = [p.macs for p in search.front], [p.validation_rmse_w for p in search.front]
         validation.plot(macs, errors, "o-", drawstyle="steps-post", label="Pareto front")
-        validation.set(title="Cross-validation", xlabel="MACs", ylabel="RMSE (W)")
-        validation.set(xscale="log")
+        validation.set(title="Cross-validation", xlabel="MACs", ylabel="RMSE (W)", xscale="log")
         plain_log_ticks(validation.xaxis)
         validation.legend()
 

@@ -63,7 +63,9 @@ def report(
         models = {file.stem if unique else str(file): Model.load(file) for file in files}
         sections.append(_models_section(models, test_on))
     sections += map(_dataset_section, datasets)
-    return _write_page(sections, output)
+    page = _templates.get_template("page.html").render(sections=sections, version=__version__)
+    write_text(Path(output), page)
+    return Path(output)
 
 
 def study_page(study: Study, output: AnyPath) -> Path:
@@ -72,14 +74,8 @@ def study_page(study: Study, output: AnyPath) -> Path:
 
 
 def _study_section(study: Study) -> dict[str, Any]:
-    plots = {machine: study_plots.finding_plot(finding) for machine, finding in study.findings.items()}
+    plots = {machine: study_plots.answer_plot(answer) for machine, answer in study.findings.items()}
     return {"template": "study.html", "study": study, "plots": plots}
-
-
-def _write_page(sections: list[dict[str, Any]], output: AnyPath) -> Path:
-    page = _templates.get_template("page.html").render(sections=sections, version=__version__)
-    write_text(Path(output), page)
-    return Path(output)
 
 
 def _models_section(models: Mapping[str, Model], test_on: AnyPath | None) -> dict[str, Any]:

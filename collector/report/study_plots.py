@@ -1,4 +1,4 @@
-"""The plot of a study's finding."""
+"""The plot of a study's answer."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -25,8 +25,8 @@ def _short(percent: float) -> str:
     return f"{percent:.2f}" if percent < 1 else format_number(percent)
 
 
-def _bars(axes: Axes, finding: Answer) -> None:
-    plot, rows = finding.plot, finding.rows[:_MOST_BARS]
+def _bars(axes: Axes, answer: Answer) -> None:
+    plot, rows = answer.plot, answer.rows[:_MOST_BARS]
     thickness = 0.8 / len(plot.values)
     for number, name in enumerate(plot.values):
         places = np.arange(len(rows)) - 0.4 + thickness * (number + 0.5)
@@ -40,8 +40,8 @@ def _bars(axes: Axes, finding: Answer) -> None:
     axes.grid(False, axis="y")
 
 
-def _lines(axes: Axes, finding: Answer) -> None:
-    plot, rows = finding.plot, finding.rows
+def _lines(axes: Axes, answer: Answer) -> None:
+    plot, rows = answer.plot, answer.rows
     x = _column(rows, plot.key)
     series = {name: _column(rows, name) for name in plot.values}
     shown = np.concatenate([values[values > 1e-3] for values in series.values()])
@@ -64,8 +64,8 @@ def _lines(axes: Axes, finding: Answer) -> None:
     axes.set(xlabel=heading(plot.key), ylabel="MAPE %")
 
 
-def _grid(axes: Axes, finding: Answer) -> None:
-    header, rows = finding.table()
+def _grid(axes: Axes, answer: Answer) -> None:
+    header, rows = answer.table()
     rows = rows[:_MOST_GRID_ROWS]
     values = np.array([row[1:] for row in rows], float)
     shades = values.clip(_LEAST_SHADE)
@@ -89,12 +89,10 @@ def _grid(axes: Axes, finding: Answer) -> None:
                 in_layout=False,
             )
     axes.set_xticks(
-        np.arange(len(header) - 1) + 0.5, list(map(label, header[1:])), rotation=45 * (len(header) > 12)
+        np.arange(len(header) - 1) + 0.5, list(map(label, header[1:])), rotation=45 if len(header) > 12 else 0
     )
     axes.set_yticks(np.arange(len(rows)) + 0.5, [label(row[0]) for row in rows])
-    axes.set(
-        xlabel=f"{heading(finding.plot.across)} (cells: {finding.unit})", ylabel=heading(finding.plot.key)
-    )
+    axes.set(xlabel=f"{heading(answer.plot.across)} (cells: {answer.unit})", ylabel=heading(answer.plot.key))
     axes.xaxis.set_label_position("top")
     axes.xaxis.tick_top()
     axes.tick_params(length=0)
@@ -102,14 +100,14 @@ def _grid(axes: Axes, finding: Answer) -> None:
     axes.grid(False)
 
 
-def _fit(axes: Axes, finding: Answer) -> None:
-    plot, rows = finding.plot, finding.rows
+def _fit(axes: Axes, answer: Answer) -> None:
+    plot, rows = answer.plot, answer.rows
     x, y = _column(rows, plot.key), _column(rows, plot.values[0])
     outlying = _column(rows, "outlier") > 0
     assert plot.cloud
     axes.plot(*plot.cloud, ".", color=FAINT, markersize=4, label="rows")
     along = np.linspace(plot.cloud[0].min(), plot.cloud[0].max())
-    axes.plot(along, np.polyval(finding.facts["coefficients"], along), color=INK, label="quadratic")
+    axes.plot(along, np.polyval(answer.facts["coefficients"], along), color=INK, label="quadratic")
     axes.plot(x[~outlying], y[~outlying], "o", color=colour(0), label="a workload's mean")
     for number in np.flatnonzero(outlying):
         place = x[number], y[number]
@@ -120,17 +118,17 @@ def _fit(axes: Axes, finding: Answer) -> None:
     axes.set(xlabel=heading(plot.key), ylabel=heading(plot.values[0]))
 
 
-def finding_plot(finding: Answer) -> str:
-    plot = finding.plot
+def answer_plot(answer: Answer) -> str:
+    plot = answer.plot
     draw, height = {
-        "bars": (_bars, 0.9 + min(len(finding.rows), _MOST_BARS) * (0.08 + 0.15 * len(plot.values))),
-        "grid": (_grid, 1.4 + min(len(finding.table()[1]), _MOST_GRID_ROWS) * 0.22),
+        "bars": (_bars, 0.9 + min(len(answer.rows), _MOST_BARS) * (0.08 + 0.15 * len(plot.values))),
+        "grid": (_grid, 1.4 + min(len(answer.table()[1]), _MOST_GRID_ROWS) * 0.22),
         "lines": (_lines, 3.6),
         "fit": (_fit, 4.0),
     }[plot.form]
     with figure(height) as drawn:
         axes = drawn.subplots()
-        draw(axes, finding)
+        draw(axes, answer)
         if len(axes.get_legend_handles_labels()[0]) > 1:
             drawn.legend(loc="outside right center")
         return embedded(drawn)

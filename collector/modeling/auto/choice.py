@@ -14,7 +14,7 @@ from collector.modeling.auto.counters import MOST_ROWS, is_plausible, rank_count
 from collector.modeling.auto.lines import blend_shares, fit_lines
 from collector.modeling.auto.physics import Physics
 from collector.modeling.baselines import fit_polynomials
-from collector.modeling.family import (
+from collector.modeling.fitting import (
     CrossFitted,
     Family,
     Fitted,
@@ -62,21 +62,23 @@ class Candidates:
         # Under a limit, MACs buy more as counters than as further networks.
         self._networks, self._repeats = (NETWORKS[:1], 1) if settings.max_macs else (NETWORKS, 2)
 
-    def _trial(self, name: str, fitted: CrossFitted) -> Iterator[Contender]:
+    def _if_affordable(self, name: str, fitted: CrossFitted) -> Iterator[Contender]:
         if fitted.final.macs <= self._most_macs:
             yield Contender(
                 name, self._columns, fitted.final, out_of_fold(self._samples, self._folds, fitted.folds)
             )
 
     def linear(self) -> Iterator[Contender]:
-        return self._trial("linear", fit_polynomials(self._samples, self._folds, [1])[1])
+        return self._if_affordable("linear", fit_polynomials(self._samples, self._folds, [1])[1])
 
     def lean(self) -> Iterator[Contender]:
-        return self._trial("lean physical", fit_lines(self._samples, self._folds, self._physics, lean=True))
+        return self._if_affordable(
+            "lean physical", fit_lines(self._samples, self._folds, self._physics, lean=True)
+        )
 
     def physical(self, *, correct: bool) -> Iterator[Contender]:
         lines = fit_lines(self._samples, self._folds, self._physics)
-        for plain in self._trial(PHYSICAL, lines):
+        for plain in self._if_affordable(PHYSICAL, lines):
             yield plain
             if correct:
                 yield from self._blends(plain, dict(self._corrections(lines)))
@@ -133,7 +135,7 @@ def _columns(samples: Samples, settings: FitSettings) -> tuple[list[int], list[i
     return counters, samples.supplies
 
 
-def _trials(
+def _contenders(
     samples: Samples, folds: Folds, counters: int, settings: FitSettings, *, auto: bool
 ) -> list[Contender]:
     """Each kind of model on the most counters that the limit allows it. The samples' counters come first."""
@@ -144,27 +146,27 @@ def _trials(
     if not settings.max_macs:
         on_all = on(counters)
         return [*(on_all.linear() if auto else ()), *on_all.physical(correct=auto)]
-    trials: dict[str, Contender] = {}
+    contenders: dict[str, Contender] = {}
     counts = range(min(counters, settings.max_macs), 0, -1) or [0]
     for kind in (Candidates.linear, Candidates.lean) if auto else (Candidates.lean,):
-        if found := next((trial for count in counts for trial in kind(on(count))), None):
-            trials[found.name] = found
+        if found := next((each for count in counts for each in kind(on(count))), None):
+            contenders[found.name] = found
     count = counts[0]
-    while count and (ENSEMBLE if auto else PHYSICAL) not in trials:
-        for trial in on(count).physical(correct=auto):
-            trials.setdefault(trial.name, trial)
+    while count and (ENSEMBLE if auto else PHYSICAL) not in contenders:
+        for each in on(count).physical(correct=auto):
+            contenders.setdefault(each.name, each)
         count = int(count * _FEWER)
-    return list(trials.values())
+    return list(contenders.values())
 
 
-def _winner(samples: Samples, trials: Sequence[Contender], folds: Folds) -> tuple[Contender, str]:
-    losses = {trial.name: relative_loss(samples, trial.estimated) for trial in trials}
-    best = min(trials, key=lambda trial: losses[trial.name])
+def _winner(samples: Samples, contenders: Sequence[Contender], folds: Folds) -> tuple[Contender, str]:
+    losses = {each.name: relative_loss(samples, each.estimated) for each in contenders}
+    best = min(contenders, key=lambda each: losses[each.name])
     workloads = sum(group.labelled for group in samples.present_groups)
     parts = f"{workloads} workloads" if workloads > 1 else "blocks of rows"
     how = f"{len(folds)}-fold cross-validation over {parts}"
     # Averaging is the safer bet, so a rival must lead by more than luck with one workload could explain.
-    ensemble = next((trial for trial in trials if trial.name == ENSEMBLE), best)
+    ensemble = next((each for each in contenders if each.name == ENSEMBLE), best)
     luck = 1 / max(workloads, len(folds))
     if ensemble is not best and losses[best.name] > (1 - luck) * losses[ENSEMBLE]:
         return ensemble, f"An average is the safer bet, and {how} cannot tell it from {best.name}."
@@ -178,11 +180,11 @@ def _fit(samples: Samples, settings: FitSettings, *, auto: bool) -> Fitted:
     counters, supplies = _columns(samples, settings)
     training = samples.select(counters + supplies).for_fitting(seed=settings.seed)
     folds = make_folds(training, seed=settings.seed, test_all=True)
-    trials = _trials(training, folds, len(counters), settings, auto=auto)
-    if not trials:
+    contenders = _contenders(training, folds, len(counters), settings, auto=auto)
+    if not contenders:
         raise InputError(f"No model with a counter fits within {settings.max_macs} MACs. Raise `max_macs=`.")
-    winner, reason = _winner(training, trials, folds)
-    candidates = [candidate(each.name, each.predictor.macs, training, each.estimated) for each in trials]
+    winner, reason = _winner(training, contenders, folds)
+    candidates = [candidate(each.name, each.predictor.macs, training, each.estimated) for each in contenders]
     return Fitted(
         winner.predictor,
         training.select(winner.columns),

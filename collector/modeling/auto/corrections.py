@@ -10,7 +10,7 @@ import numpy as np
 
 from collector.arrays import Floats
 from collector.modeling.auto.physics import Physics, maximum, product, quotient, weighted
-from collector.modeling.family import power_floor
+from collector.modeling.fitting import power_floor
 from collector.modeling.network import Problem, Training
 from collector.modeling.predictors import Derived, Input, Predictor, Tree, Trees, outputs
 from collector.modeling.samples import Samples

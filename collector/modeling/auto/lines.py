@@ -8,7 +8,7 @@ import numpy as np
 
 from collector.arrays import Codes, Doubles, Floats
 from collector.modeling.auto.physics import Physics, Term, design, formula
-from collector.modeling.family import CrossFitted, error_scale, power_floor
+from collector.modeling.fitting import CrossFitted, error_scale, power_floor
 from collector.modeling.least_squares import products, solve
 from collector.modeling.predictors import Derived, Predictor, outputs
 from collector.modeling.samples import Samples

@@ -1,6 +1,5 @@
 """A model as a C header and its two implementations."""
 
-from collections import Counter
 from collections.abc import Container, Mapping, Sequence
 from typing import assert_never
 
@@ -13,6 +12,7 @@ from collector.modeling.emit.counts import Field, fields
 from collector.modeling.emit.quantiser import NARROW_BITS, WATT, Quantised
 from collector.modeling.emit.ratios import RECIPROCALS, Difference, Ratio, Total
 from collector.modeling.emit.source import braces, render, signed_sum
+from collector.modeling.emit.walk import Walk
 from collector.modeling.model import Model
 from collector.units import format_duration
 
@@ -45,18 +45,13 @@ def _amount(terms: Mapping[str, float], columns: Mapping[str, Field]) -> str:
     )
 
 
-class _Writer:
+class _Writer(Walk[str, str]):
     """Gathers tables and statements. A node's inputs are the name of an array."""
 
     def __init__(self) -> None:
+        super().__init__()
         self.tables: list[str] = []
         self.statements: list[str] = []
-        self._made: Counter[str] = Counter()
-        self._written: dict[tuple[str, str], str] = {}
-
-    def _name(self, stem: str) -> str:
-        self._made[stem] += 1
-        return f"{stem}{self._made[stem]}"
 
     def _value(self, stem: str, expression: str) -> str:
         self.statements.append(f"const float {(name := self._name(stem))} = {expression};")
@@ -66,14 +61,7 @@ class _Writer:
         self.tables.append(f"static const float {name.upper()}[] = {braces([*map(_literal, values)])};")
         return name.upper()
 
-    def node(self, node: predictors.Predictor, x: str) -> str:
-        """The name of the node's output. A part that occurs twice is computed once."""
-        key = (node.model_dump_json(), x)
-        if key not in self._written:
-            self._written[key] = self._write(node, x)
-        return self._written[key]
-
-    def _write(self, node: predictors.Predictor, x: str) -> str:
+    def _build(self, node: predictors.Predictor, x: str) -> str:
         match node:
             case predictors.Input():
                 return f"{x}[{node.index}]"

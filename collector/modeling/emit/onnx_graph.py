@@ -14,6 +14,7 @@ from collector.arrays import Doubles
 from collector.errors import InputError
 from collector.modeling import predictors
 from collector.modeling.emit.tools import MissingTool
+from collector.modeling.emit.walk import Walk
 from collector.modeling.model import Model
 
 if TYPE_CHECKING:
@@ -28,13 +29,13 @@ _OPERATORS = {"product": "Mul", "quotient": "Div", "minimum": "Min", "maximum": 
 _REMEDY = "Install it with `pip install onnx onnxruntime`."
 
 
-class _Graph:
+class _Graph(Walk[str, str]):
     """Every value is a matrix with a row for each sample. A node's output has one column."""
 
     def __init__(self) -> None:
+        super().__init__()
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
-        self._built: dict[tuple[str, str], str] = {}
         # Gives constants their number of rows, and makes a row with a missing feature NaN.
         self.zeros = self.add("ReduceSum", self.add("Sub", INPUT, INPUT), self._constant([1], np.int64))
 
@@ -59,13 +60,6 @@ class _Graph:
 
     def _side_by_side(self, nodes: list[predictors.Predictor], x: str) -> str:
         return self.add("Concat", *(self.node(each, x) for each in nodes), axis=1)
-
-    def node(self, node: predictors.Predictor, x: str) -> str:
-        """A part that occurs twice is computed once."""
-        key = (node.model_dump_json(), x)
-        if key not in self._built:
-            self._built[key] = self._build(node, x)
-        return self._built[key]
 
     def _build(self, node: predictors.Predictor, x: str) -> str:
         match node:

@@ -5,7 +5,6 @@ the size that it has on made-up rows within the training ranges, with room to sp
 """
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import assert_never
@@ -21,6 +20,7 @@ from collector.modeling.emit.counts import Counts, fields, random_features
 from collector.modeling.emit.operations import INT32_MAX, Operation, Signal, TanhTable
 from collector.modeling.emit.ratios import Ratio, ratio
 from collector.modeling.emit.source import identifiers
+from collector.modeling.emit.walk import Walk
 from collector.modeling.model import Model
 
 WATT = 2**16  # the integer that stands for one watt
@@ -100,7 +100,7 @@ def quantise(model: Model, precision: Precision = MICROCONTROLLER) -> Quantised:
     features = _features(model)
     builder = _OperationBuilder(precision)
     with np.errstate(all="ignore"):
-        power = builder.node(model.predictor, [feature.output for feature in features])
+        power = builder.node(model.predictor, tuple(feature.output for feature in features))
         if np.nanmin(np.abs(power.probe)) > _MOST_USUAL_WATTS:
             raise InputError("The model's power is too great for fixed point, which ends at 32,768 W.")
         if power.step != 1 / WATT or not builder.operations:
@@ -133,16 +133,11 @@ def bounds(inputs: Sequence[Signal], weights: Sequence[int], bias: int) -> tuple
     return bias + sum(low for low, _ in ends), bias + sum(high for _, high in ends)
 
 
-class _OperationBuilder:
+class _OperationBuilder(Walk[tuple[Signal, ...], Signal]):
     def __init__(self, precision: Precision) -> None:
+        super().__init__()
         self.operations: list[Operation] = []
         self._precision = precision
-        self._made: Counter[str] = Counter()
-        self._built: dict[object, Signal] = {}
-
-    def _name(self, stem: str) -> str:
-        self._made[stem] += 1
-        return f"{stem}{self._made[stem]}"
 
     def _signal(self, stem: str, step: float, probe: Doubles) -> Signal:
         return Signal(self._name(stem), step, -INT32_MAX, INT32_MAX, probe)
@@ -151,14 +146,7 @@ class _OperationBuilder:
         self.operations.append(operation)
         return operation.output
 
-    def node(self, node: predictors.Predictor, inputs: list[Signal]) -> Signal:
-        """A part that occurs twice is computed once."""
-        key = (node.model_dump_json(), *inputs)
-        if key not in self._built:
-            self._built[key] = self._build(node, inputs)
-        return self._built[key]
-
-    def _build(self, node: predictors.Predictor, inputs: list[Signal]) -> Signal:
+    def _build(self, node: predictors.Predictor, inputs: tuple[Signal, ...]) -> Signal:
         match node:
             case predictors.Input():
                 return inputs[node.index]
@@ -169,7 +157,7 @@ class _OperationBuilder:
                     [self.node(part, inputs) for part in node.parts], node.weights, node.constant
                 )
             case predictors.Derived():
-                return self.node(node.then, [self.node(each, inputs) for each in node.inputs])
+                return self.node(node.then, tuple(self.node(each, inputs) for each in node.inputs))
             case predictors.Polynomial():
                 return self._polynomial(node, inputs)
             case predictors.Network():
@@ -234,7 +222,7 @@ class _OperationBuilder:
         output = Signal(self._name(stem), unit, low, high, probe, offset)
         return self._add(ops.Affine(output, used, kept, whole_bias, shift, is_wide or reach >= limit, limit))
 
-    def _network(self, network: predictors.Network, inputs: list[Signal]) -> Signal:
+    def _network(self, network: predictors.Network, inputs: Sequence[Signal]) -> Signal:
         layers = [(np.array(layer.weights), np.array(layer.biases)) for layer in network.layers]
         first = layers[0][0] / network.scale
         layers[0] = first, layers[0][1] - first @ network.center
@@ -269,7 +257,7 @@ class _OperationBuilder:
         return self._add(ops.Affine(output, [signal], [1], 0, shift))
 
     def _neuron(
-        self, inputs: list[Signal], weights: Doubles, bias: float, exact_at: Doubles, layer: str
+        self, inputs: Sequence[Signal], weights: Doubles, bias: float, exact_at: Doubles, layer: str
     ) -> Signal:
         table = self._precision.tanh
         total = self.affine(
@@ -286,7 +274,7 @@ class _OperationBuilder:
         )
         return self._add(ops.Tanh(output, [total], table))
 
-    def _polynomial(self, polynomial: predictors.Polynomial, inputs: list[Signal]) -> Signal:
+    def _polynomial(self, polynomial: predictors.Polynomial, inputs: Sequence[Signal]) -> Signal:
         first = [
             self.affine([signal], [1 / scale], -center / scale, stem="z")
             for signal, center, scale in zip(inputs, polynomial.center, polynomial.scale, strict=True)
@@ -296,7 +284,7 @@ class _OperationBuilder:
             powers += map(self._product, powers[-len(first) :], first)
         return self.affine(powers, np.ravel(polynomial.weights), polynomial.intercept)
 
-    def _tree(self, tree: predictors.Tree, inputs: list[Signal]) -> Signal:
+    def _tree(self, tree: predictors.Tree, inputs: Sequence[Signal]) -> Signal:
         asked = [inputs[index] for index in tree.inputs]
         probe = np.take(tree.leaves, tree.leaf_numbers(np.array([each.probe for each in inputs])))
         step = (max(map(abs, tree.leaves)) or 1) / (2**15 - 1)

@@ -1,6 +1,6 @@
 """Rows laid out for the kernel, and the loss of one architecture over them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,24 +9,16 @@ from collector.modeling.network import kernel
 from collector.modeling.network.kernel import aligned_zeros
 from collector.modeling.network.strip import LANES, STRIP_ROWS
 
-_CHUNK_ROWS = 4096  # stays in the second-level cache
+_CHUNK_BLOCKS = 4096 // STRIP_ROWS  # stays in the second-level cache
 _CURVATURE_ROWS = 16_384
 _NO_GRADIENT = np.empty(0, np.float32)
-
-
-def _chunks(count: int, size: int = _CHUNK_ROWS) -> Iterator[slice]:
-    return (slice(start, start + size) for start in range(0, count, size))
-
-
-def _blocks(rows: int, columns: int) -> Singles:
-    return aligned_zeros(-(-rows // STRIP_ROWS), columns, STRIP_ROWS)
 
 
 def training_blocks(
     x: Array, rows: Indices, offset: Doubles, scale: Doubles, target: Doubles, share: Doubles
 ) -> Singles:
     """The scaled `x[rows]`, with a target and a share of the loss for each. Padding has no share."""
-    blocks = _blocks(len(rows), x.shape[1] + 2)
+    blocks = aligned_zeros(-(-len(rows) // STRIP_ROWS), x.shape[1] + 2, STRIP_ROWS)
     kernel.pack(x, rows, offset, 1 / scale, blocks)
     for column, values in ((-2, target), (-1, np.sqrt(share))):
         padded = np.zeros((len(blocks), STRIP_ROWS), np.float32)
@@ -80,8 +72,8 @@ class Objective:
         """
         sample = self._blocks[:: max(1, len(self._blocks) * STRIP_ROWS // _CURVATURE_ROWS)]
         total = np.zeros((self.size, self.size))
-        for chunk in _chunks(len(sample), _CHUNK_ROWS // STRIP_ROWS):
-            blocks = np.ascontiguousarray(sample[chunk])
+        for start in range(0, len(sample), _CHUNK_BLOCKS):
+            blocks = np.ascontiguousarray(sample[start : start + _CHUNK_BLOCKS])
             jacobian = np.empty((self.size, len(blocks) * STRIP_ROWS), np.float32)
             kernel.jacobian(weights, self._widths, blocks, self._units, self._deltas, jacobian)
             total += jacobian @ jacobian.T

@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 
 from collector.arrays import Array, Doubles, Flags, Indices, Singles
 from collector.errors import InputError
-from collector.modeling.architecture import Hidden, checked
+from collector.modeling.architecture import Hidden, checked_hidden
+from collector.modeling.least_squares import LEAST_SPREAD
 from collector.modeling.network.training import DEFAULT_TRAINING, Stop, Training, descend
 from collector.modeling.predictors import Layer, Network, as_rows
 
@@ -20,7 +21,6 @@ Seed = int | Sequence[int]
 # nearly linear in activity, and a network that bends only where it must does better on unseen workloads.
 _DEVIATIONS = 2
 _DECAY = 1e-3
-_LEAST_SPREAD = 1e-6  # of a column's mean: anything less is rounding
 _CHUNK_ROWS = 4096
 
 
@@ -97,7 +97,7 @@ class Problem:
         if not all(np.isfinite(each).all() for each in (covariance, x[held], y[held])):
             raise InputError("The features or the target hold NaN or infinite values. Leave those rows out.")
         spread = np.sqrt(covariance.diagonal().clip(0))
-        self._varies = spread > _LEAST_SPREAD * np.abs(self._mean)
+        self._varies = spread > LEAST_SPREAD * np.abs(self._mean)
         self._spread = np.where(self._varies, spread, 1.0)
         correlation = covariance / np.outer(self._spread, self._spread) * np.outer(self._varies, self._varies)
         self._line_error = _unexplained(correlation)
@@ -109,9 +109,8 @@ class Problem:
 
         scale = _DEVIATIONS * self._spread
         target = (y[rows] - self._mean[-1]) / scale[-1]
-        share = weight[rows] * (
-            _DEVIATIONS**2 / weight[rows].sum()
-        )  # so that the loss is a share of variance
+        # So that the loss is a share of variance.
+        share = weight[rows] * (_DEVIATIONS**2 / weight[rows].sum())
         return training_blocks(
             x, rows, self._mean[:-1], np.where(self._varies, scale, np.inf)[:-1], target, share
         )
@@ -119,7 +118,7 @@ class Problem:
     def fit(self, hidden: Sequence[int], training: Training = DEFAULT_TRAINING, seed: Seed = 0) -> Fit:
         from collector.modeling.network.batch import Objective
 
-        hidden = checked(hidden)
+        hidden = checked_hidden(hidden)
         decay = min(_DECAY, self._line_error / 4) if training.weight_decay is None else training.weight_decay
         objective = Objective(self._training, hidden, decay)
         validation = None if self._validation is None else Objective(self._validation, hidden)

@@ -1,6 +1,6 @@
 """The search for networks that are both accurate and cheap."""
 
 from collector.modeling.search.driver import search
-from collector.modeling.search.result import Generation, Point, Search, Trained, Trial
+from collector.modeling.search.result import Search
 
-__all__ = ["Generation", "Point", "Search", "Trained", "Trial", "search"]
+__all__ = ["Search", "search"]

@@ -33,8 +33,6 @@ from collector.units import counted
 from collector.validation import about, validate
 
 _WEIGHT_BITS = 32
-
-
 _DEFAULT_SIZE = 50
 _MOST_POPULATION = 1000
 _MOST_TRIALS = 100_000

@@ -8,7 +8,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt, ValidationEr
 from collector.errors import InputError
 from collector.files import write_text
 from collector.modeling.architecture import Hidden
-from collector.modeling.emit import EstimatedCost
+from collector.modeling.emit.cost import EstimatedCost
 from collector.modeling.metrics import Errors
 from collector.modeling.predictors import Strict
 from collector.modeling.protocols import Protocol, protocol_named

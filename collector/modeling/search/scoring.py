@@ -8,11 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from collector.arrays import Array
-from collector.modeling import paper_protocol
 from collector.modeling.architecture import Hidden
 from collector.modeling.network import Problem, Training, fit_network
 from collector.modeling.predictors import Network
-from collector.modeling.protocols import Protocol
+from collector.modeling.protocols import PAPER_FOLDS, Protocol, fold_errors, mean_without_diverged
 from collector.modeling.samples import Samples
 from collector.modeling.search.result import Stage
 from collector.modeling.splits import make_folds
@@ -55,7 +54,7 @@ def arrays(rows: Samples, protocol: Protocol, seed: int) -> Arrays:
 
 
 def fold_count(content: Arrays, stage: Stage) -> int:
-    return paper_protocol.FOLDS if stage == "paper" else len(content[f"{stage}_trains"])
+    return PAPER_FOLDS if stage == "paper" else len(content[f"{stage}_trains"])
 
 
 @cache
@@ -79,7 +78,7 @@ def _problem(path: Path, stage: Stage, fold: int) -> Problem:
 def _fold_errors(path: Path, seed: int, stage: Stage, hidden: Hidden, fold: int) -> list[float]:
     content = _read(path)
     if stage == "paper":
-        return paper_protocol.fold_errors(content["x"], content["y"], hidden, fold, seed)
+        return fold_errors(content["x"], content["y"], hidden, fold, seed)
     fit = _problem(path, stage, fold).fit(hidden, BUDGETS[stage].training, (seed, fold, *hidden))
     validates = content[f"{stage}_validates"]
     x, y, group = (content[f"{stage}_{name}"][validates[fold]] for name in ("x", "y", "group"))
@@ -97,7 +96,7 @@ def score(stage: Stage, of_all_folds: list[float]) -> float:
 
     The RMSE of all rows together would hang on the one workload that a fit happened to miss most.
     """
-    return paper_protocol.mean_without_diverged(of_all_folds) if stage == "paper" else sum(of_all_folds)
+    return mean_without_diverged(of_all_folds) if stage == "paper" else sum(of_all_folds)
 
 
 def final_network(path: Path, seed: int, protocol: Protocol, hidden: Hidden) -> Network:

@@ -1,8 +1,8 @@
 """Studies: questions about counters, training data and machines, answered on workloads held out."""
 
+from collector.modeling.preprocessing import steady_state
 from collector.modeling.studies.adaptation import adapted
-from collector.modeling.studies.driver import KINDS, study
-from collector.modeling.studies.result import Answer, Study
-from collector.modeling.studies.steady import steady_state
+from collector.modeling.studies.driver import study
+from collector.modeling.studies.result import Study
 
-__all__ = ["KINDS", "Answer", "Study", "adapted", "steady_state", "study"]
+__all__ = ["Study", "adapted", "steady_state", "study"]

@@ -10,28 +10,17 @@ from collector.errors import InputError
 from collector.log import with_progress
 from collector.modeling.auto.physics import weighted
 from collector.modeling.evaluation import with_features_of
-from collector.modeling.family import calibrated
-from collector.modeling.fitting import build_model
+from collector.modeling.fitting import build_model, calibrated
 from collector.modeling.least_squares import products, solve
 from collector.modeling.loading import query_for
 from collector.modeling.model import Model
 from collector.modeling.predictors import Linear
 from collector.modeling.samples import Samples
-from collector.modeling.studies.curves import DRAWS, Turns, doubling, spread
+from collector.modeling.studies.curves import DRAWS, Turns, blank_draws, doubling, spread
 from collector.modeling.studies.request import StudyRequest, find_machines
 from collector.modeling.studies.result import Answer, Plot
 from collector.modeling.studies.transfer import joined, load_fleet
-from collector.modeling.studies.validation import (
-    apart_from,
-    blank,
-    estimate,
-    mape,
-    percent,
-    programs_of,
-    run_pieces,
-    split,
-    train_if_possible,
-)
+from collector.modeling.studies.validation import CrossEstimates, apart_from, percent, programs_of, run_pieces
 from collector.units import listed
 
 _MOST_RUNS = 16
@@ -77,7 +66,7 @@ def _from_datasets(request: StudyRequest) -> tuple[str, Samples, Origin]:
     return (
         fleet.names[-1],
         new,
-        lambda programs: train_if_possible(old.take(apart_from(old, programs)), request),
+        lambda programs: request.train_if_possible(old.take(apart_from(old, programs))),
     )
 
 
@@ -107,43 +96,43 @@ def _run_turns(samples: Samples, random: np.random.Generator) -> Turns:
 
 def adaptation(request: StudyRequest) -> Answer:
     name, new, origin = (_from_file if os.path.isfile(request.sources[0]) else _from_datasets)(request)
-    folds = split(new, request)
+    folds = request.split(new)
     sizes = doubling(1, min(_MOST_RUNS, *(len(run_pieces(training)[0]) for training, _ in folds)))
     random = np.random.default_rng(request.seed)
-    unadapted, with_all = blank(new), blank(new)
-    estimates = {size: np.full((2, DRAWS, len(new)), np.nan) for size in sizes}
+    unadapted, with_all = CrossEstimates(new), CrossEstimates(new)
+    after_few, from_scratch = blank_draws(new, sizes), blank_draws(new, sizes)
     for training, held in with_progress(folds, "folds"):
         if (model := origin(programs_of(new.take(held).present_groups))) is None:
             continue
         held = held & apart_from(new, {each for mix in model.trained_on.workloads for each in mix.split("+")})
-        unadapted[held] = estimate(model, new, held)
-        with_all[held] = estimate(adapted(model, training), new, held)
+        unadapted.fill(held, model)
+        with_all.fill(held, adapted(model, training))
         for draw in range(DRAWS if held.any() else 0):
             turns = _run_turns(training, random)
             for size in sizes:
                 few = training.take(turns < size)
-                estimates[size][0, draw, held] = estimate(adapted(model, few), new, held)
-                estimates[size][1, draw, held] = estimate(train_if_possible(few, request), new, held)
-    if (before := mape(new, unadapted)) is None:
+                after_few[size][draw].fill(held, adapted(model, few))
+                from_scratch[size][draw].fill(held, request.train_if_possible(few))
+    if (before := unadapted.mape()) is None:
         raise InputError(
             f"The model has seen every workload that ran on {name}, so none can test it. "
             "Give the old machine's dataset in place of the model, or add runs of other workloads."
         )
     rows = []
     for size in sizes:
-        medians = [spread([mape(new, each) for each in draws])["mape_percent"] for draws in estimates[size]]
+        medians = [spread(draws[size])["mape_percent"] for draws in (after_few, from_scratch)]
         rows.append({"runs": size} | dict(zip(_COLUMNS, (*medians, before), strict=True)))
 
     def models() -> dict[str, Model]:
         whole = origin(set())
         assert whole
-        return {"": adapted(whole, new).model_copy(update={"interval": calibrated(new, with_all)})}
+        return {"": adapted(whole, new).model_copy(update={"interval": calibrated(new, with_all.watts)})}
 
     return Answer(
         f"On {name}, the MAPE goes from {percent(before)} to {percent(rows[0][_COLUMNS[0]])} with one run, "
-        f"and {percent(mape(new, with_all))} with all that are not held out.",
+        f"and {percent(with_all.mape())} with all that are not held out.",
         rows,
         Plot("lines", "runs", _COLUMNS),
-        {"new_machine": name, "all_runs_mape_percent": mape(new, with_all)},
+        {"new_machine": name, "all_runs_mape_percent": with_all.mape()},
         models,
     )

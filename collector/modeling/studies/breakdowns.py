@@ -13,19 +13,11 @@ from collector.modeling.studies.result import Answer, Plot, Row
 from collector.modeling.studies.validation import (
     ALL,
     UNKNOWN_MHZ,
+    CrossEstimates,
     apart_from,
-    blank,
-    cross_estimates,
-    estimate,
     frequency_levels,
-    mape,
     percent,
     programs_of,
-    scored_workloads,
-    scores,
-    split,
-    train,
-    train_if_possible,
 )
 
 _OTHER_SUITES = "all other suites"
@@ -36,25 +28,26 @@ def _error(row: Row) -> float:
 
 
 def by_workload_and_frequency(machine: StudiedMachine) -> Answer:
-    samples = machine.samples()
-    estimated = cross_estimates(samples, machine.request)
-    levels = frequency_levels(samples)
-    workloads = scored_workloads(samples, estimated)
+    request, samples = machine.request, machine.samples()
+    estimated = CrossEstimates(samples)
+    for training, held in with_progress(request.split(samples), "folds"):
+        estimated.fill(held, request.train(training))
+    levels, workloads = frequency_levels(samples), estimated.workloads()
     swept = np.setdiff1d(levels, UNKNOWN_MHZ).tolist()
     if len(swept) > 1:
         if (levels == UNKNOWN_MHZ).any():
             machine.note("Rows of unknown frequency count in the overall error only.")
         plot = Plot("grid", "workload", across="frequency_mhz")
         rows = [
-            {"workload": name, "frequency_mhz": level} | scores(samples, estimated, own[levels[own] == level])
+            {"workload": name, "frequency_mhz": level} | estimated.scores(own[levels[own] == level])
             for name, own in workloads.items()
             for level in swept
         ]
     else:
         plot = Plot("bars", "workload")
-        rows = [{"workload": name} | scores(samples, estimated, own) for name, own in workloads.items()]
+        rows = [{"workload": name} | estimated.scores(own) for name, own in workloads.items()]
         rows.sort(key=_error, reverse=True)
-    worst, overall = max(rows, key=_error), mape(samples, estimated)
+    worst, overall = max(rows, key=_error), estimated.mape()
     where = f" at {worst['frequency_mhz']} MHz" if plot.across else ""
     return Answer(
         f"The MAPE is {percent(overall)} overall, and worst for {worst['workload']}{where}: "
@@ -79,19 +72,22 @@ def across_suites(machine: StudiedMachine) -> Answer:
         for name in sorted(set(map(_suite, samples.present_groups)) - {""})
     }
     if len(suites) < 2:
+        found = f"{next(iter(suites))} only" if suites else "none"
         raise InputError(
-            f"This study needs two suites, and the workloads are from {next(iter(suites), 'none')}"
-            f"{' only' * bool(suites)}. Add another suite's runs; a workload's suite is named as in npb/cg."
+            f"This study needs two suites, and the workloads are from {found}. "
+            "Add another suite's runs; a workload's suite is named as in npb/cg."
         )
-    models = {name: train_if_possible(own, request) for name, own in suites.items()}
+    models = {name: request.train_if_possible(own) for name, own in suites.items()}
 
     def cell(trained_on: str, tested_on: str, tested: Samples) -> Row:
         if trained_on in models:
             model = models[trained_on]
         else:
             others = samples.take(apart_from(samples, programs_of(tested.present_groups)))
-            model = train_if_possible(others, request)
-        return {"trained_on": trained_on, "tested_on": tested_on} | scores(tested, estimate(model, tested))
+            model = request.train_if_possible(others)
+        estimated = CrossEstimates(tested)
+        estimated.fill(ALL, model)
+        return {"trained_on": trained_on, "tested_on": tested_on} | estimated.scores()
 
     rows = [
         cell(one, *other) for one in (*suites, _OTHER_SUITES) for other in suites.items() if one != other[0]
@@ -118,24 +114,23 @@ def whole_run_and_region(machine: StudiedMachine) -> Answer:
     machine = replace(machine, runs=marked)
     whole = machine.samples(roi=False)
     region = machine.samples(roi=True, features=whole.features)
-    of_whole, of_region, by_region = blank(whole), blank(region), blank(region)
-    for training, held in with_progress(split(whole, request), "folds"):
-        model = train(training, request)
-        of_whole[held] = estimate(model, whole, held)
+    of_whole, of_region, by_region = CrossEstimates(whole), CrossEstimates(region), CrossEstimates(region)
+    for training, held in with_progress(request.split(whole), "folds"):
+        model = request.train(training)
+        of_whole.fill(held, model)
         tested = np.isin(region.group, whole.group[held])
-        of_region[tested] = estimate(model, region, tested)
-        own = train_if_possible(region.take(np.isin(region.group, training.group)), request)
-        by_region[tested] = estimate(own, region, tested)
-    in_region = scored_workloads(region, of_region)
+        of_region.fill(tested, model)
+        by_region.fill(tested, request.train_if_possible(region.take(np.isin(region.group, training.group))))
+    in_region = of_region.workloads()
     parts: list[tuple[str, Selection, Selection]] = [
-        (name, own, in_region.get(name, own[:0])) for name, own in scored_workloads(whole, of_whole).items()
+        (name, own, in_region.get(name, own[:0])) for name, own in of_whole.workloads().items()
     ]
     rows: list[Row] = [
         {
             "workload": name,
-            "whole_run_mape_percent": mape(whole, of_whole, own),
-            "roi_mape_percent": mape(region, of_region, inside),
-            "roi_trained_mape_percent": mape(region, by_region, inside),
+            "whole_run_mape_percent": of_whole.mape(own),
+            "roi_mape_percent": of_region.mape(inside),
+            "roi_trained_mape_percent": by_region.mape(inside),
         }
         for name, own, inside in [*parts, ("all", ALL, ALL)]
     ]

@@ -14,16 +14,7 @@ from collector.modeling.auto.counters import rank_counters
 from collector.modeling.samples import Samples
 from collector.modeling.studies.request import StudiedMachine
 from collector.modeling.studies.result import Answer, Plot
-from collector.modeling.studies.validation import (
-    blank,
-    estimate,
-    mape,
-    percent,
-    scores,
-    split,
-    train,
-    train_if_possible,
-)
+from collector.modeling.studies.validation import CrossEstimates, percent
 from collector.units import listed
 
 _NO_PMU = "none"
@@ -99,15 +90,15 @@ def importance(machine: StudiedMachine) -> Answer:
     donors = samples.x[samples.active] if samples.active.any() else samples.x
     donors = donors[np.random.default_rng(request.seed).permutation(len(samples)) % len(donors)]
     counters = [column for column in range(len(samples.features)) if column not in samples.supplies]
-    intact, shuffled = blank(samples), {column: blank(samples) for column in counters}
-    for training, held in with_progress(split(samples, request), "folds"):
-        model = train(training, request)
-        intact[held] = estimate(model, samples, held)
+    intact, shuffled = CrossEstimates(samples), {column: CrossEstimates(samples) for column in counters}
+    for training, held in with_progress(request.split(samples), "folds"):
+        model = request.train(training)
+        intact.fill(held, model)
         own = dict(zip(samples.feature_names, samples.x[held].T, strict=True))
         for column, estimated in shuffled.items():
-            estimated[held] = model.predict(own | {samples.features[column].name: donors[held, column]})
-    error = mape(samples, intact) or 0
-    rises = {column: (mape(samples, estimated) or 0) - error for column, estimated in shuffled.items()}
+            estimated.watts[held] = model.predict(own | {samples.features[column].name: donors[held, column]})
+    error = intact.mape() or 0
+    rises = {column: (estimated.mape() or 0) - error for column, estimated in shuffled.items()}
     total = sum(max(rise, 0) for rise in rises.values()) or 1
     rows = [
         {
@@ -136,34 +127,31 @@ def best_counters(machine: StudiedMachine) -> Answer:
     ranked = rank_counters(samples, most, compatible, request.seed)
     _require_counters(ranked)
     if len(ranked) < (request.max_counters or 0):
-        machine.note(
-            f"Stopped at {len(ranked)}: no other counter adds anything{f' and fits {pmu}' * bool(pmu)}."
-        )
-    estimates = [blank(samples) for _ in ranked]
+        fits = f" and fits {pmu}" if pmu else ""
+        machine.note(f"Stopped at {len(ranked)}: no other counter adds anything{fits}.")
+    estimates = [CrossEstimates(samples) for _ in ranked]
     agreeing = [0] * len(ranked)
-    everything = blank(samples)
-    for training, held in with_progress(split(samples, request), "folds"):
+    everything = CrossEstimates(samples)
+    for training, held in with_progress(request.split(samples), "folds"):
         own = rank_counters(training, most, compatible, request.seed)
-        everything[held] = estimate(train(training, request), samples, held)
+        everything.fill(held, request.train(training))
         for place, estimated in enumerate(estimates):
-            model = train_if_possible(_with_counters(training, own[: place + 1]), request)
-            estimated[held] = estimate(model, samples, held)
+            estimated.fill(held, request.train_if_possible(_with_counters(training, own[: place + 1])))
             agreeing[place] += ranked[place] in own[: place + 1]
     names = [samples.features[column].name for column in ranked]
     rows = [
-        {"counters": place + 1, "added": names[place], "folds_agreeing": agreeing[place]}
-        | scores(samples, each)
+        {"counters": place + 1, "added": names[place], "folds_agreeing": agreeing[place]} | each.scores()
         for place, each in enumerate(estimates)
     ]
-    found = [mape(samples, each) or 0 for each in estimates]
+    found = [each.mape() or 0 for each in estimates]
     enough = next(count for count, error in enumerate(found, 1) if error <= _CLOSE * min(found))
     limit = f", which {pmu} counts at once," if pmu else ""
     return Answer(
         f"The best {len(names)}{limit} give a MAPE of {percent(found[-1])}, and all counters "
-        f"{percent(mape(samples, everything))}. "
+        f"{percent(everything.mape())}. "
         f"It takes {enough} to come within a tenth of the least error here.",
         rows,
         Plot("lines", "counters"),
-        {"counters": names, "pmu": pmu, "all_counters_mape_percent": mape(samples, everything)},
-        lambda: {"": train(_with_counters(samples, ranked), request)},
+        {"counters": names, "pmu": pmu, "all_counters_mape_percent": everything.mape()},
+        lambda: {"": request.train(_with_counters(samples, ranked))},
     )

@@ -9,20 +9,15 @@ from collector.arrays import Indices
 from collector.errors import InputError
 from collector.log import with_progress
 from collector.modeling.samples import Samples
-from collector.modeling.studies.request import StudiedMachine, StudyRequest
+from collector.modeling.studies.request import Fold, StudiedMachine, StudyRequest
 from collector.modeling.studies.result import Answer, Plot, Row
 from collector.modeling.studies.validation import (
     UNKNOWN_MHZ,
-    Fold,
-    blank,
-    estimate,
+    CrossEstimates,
     frequency_levels,
-    mape,
     percent,
     run_pieces,
     settings_of,
-    split,
-    train_if_possible,
 )
 
 Turns = Indices  # for each row, how many runs or workloads are drawn before its own
@@ -36,9 +31,13 @@ def doubling(least: int, most: int) -> list[int]:
     return [size for power in range(most.bit_length()) if (size := least * 2**power) < most] + [most]
 
 
-def spread(found: Sequence[float | None]) -> Row:
-    """The median, best and worst of several draws."""
-    known = [each for each in found if each is not None]
+def blank_draws(samples: Samples, sizes: Sequence[int]) -> dict[int, list[CrossEstimates]]:
+    return {size: [CrossEstimates(samples) for _ in range(DRAWS)] for size in sizes}
+
+
+def spread(draws: Sequence[CrossEstimates]) -> Row:
+    """The median, best and worst MAPE of several draws."""
+    known = [error for each in draws if (error := each.mape()) is not None]
     if not known:
         return dict.fromkeys(_SPREAD)
     return dict(zip(_SPREAD, (float(np.median(known)), min(known), max(known)), strict=True))
@@ -75,18 +74,18 @@ def _curve(
 ) -> Answer:
     """Only the training rows shrink, so that every point is tested on the same rows."""
     random = np.random.default_rng(request.seed)
-    estimates = {size: [blank(samples) for _ in range(DRAWS)] for size in sizes}
+    estimates = blank_draws(samples, sizes)
     for training, held in with_progress(folds, "folds"):
-        known = {}
+        known: dict[bytes, CrossEstimates] = {}
         for number in range(DRAWS):
             turns = draw(training, random)
             for size in sizes:
-                if (key := (turns < size).tobytes()) not in known:
-                    known[key] = estimate(
-                        train_if_possible(training.take(turns < size), request), samples, held
-                    )
-                estimates[size][number][held] = known[key]
-    rows = [{column: size} | spread([mape(samples, each) for each in estimates[size]]) for size in sizes]
+                estimated, chosen = estimates[size][number], turns < size
+                if (alike := known.setdefault(chosen.tobytes(), estimated)) is estimated:
+                    estimated.fill(held, request.train_if_possible(training.take(chosen)))
+                else:
+                    estimated.watts[held] = alike.watts[held]
+    rows = [{column: size} | spread(estimates[size]) for size in sizes]
     first, last = (f"{percent(row['mape_percent'])} with {row[column]}" for row in (rows[0], rows[-1]))
     return Answer(
         f"As the training {column.replace('_', ' ')} grow, the MAPE goes from {first} to {last}.",
@@ -97,7 +96,7 @@ def _curve(
 
 def against_workloads(machine: StudiedMachine) -> Answer:
     samples = machine.samples()
-    folds = split(samples, machine.request)
+    folds = machine.request.split(samples)
     most = min(len(training.present_groups) for training, _ in folds)
     if most < 2:
         raise InputError(
@@ -116,5 +115,5 @@ def against_runs(machine: StudiedMachine) -> Answer:
             "No workload ran twice with the same input, threads and settings. "
             "Set `repeats` in the campaign, or import each repeat from a file of its own."
         )
-    folds = split(samples, machine.request)
+    folds = machine.request.split(samples)
     return _curve(samples, folds, machine.request, "runs_per_workload", doubling(1, most), _repeat_turns)

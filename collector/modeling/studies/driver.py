@@ -11,7 +11,7 @@ from collector.modeling.studies.request import StudiedMachine, StudyRequest, fin
 from collector.modeling.studies.result import Answer, Study
 from collector.options import AnyPath, several, spread
 
-Findings = Callable[[StudyRequest], dict[str, Answer]]
+Inquiry = Callable[[StudyRequest], dict[str, Answer]]  # an answer for each machine, or one under ""
 
 _OF_SOME_KINDS = ("model", "max_counters", "pmu", "reference_mhz")
 
@@ -19,27 +19,27 @@ _OF_SOME_KINDS = ("model", "max_counters", "pmu", "reference_mhz")
 @dataclass(frozen=True)
 class Kind:
     title: str
-    run: Findings
+    run: Inquiry
     options: tuple[str, ...] = ("model",)  # which of `_OF_SOME_KINDS` it takes
     has_models: bool = False
 
 
-def _each(function: Callable[[StudiedMachine], Answer]) -> Findings:
+def _each(function: Callable[[StudiedMachine], Answer]) -> Inquiry:
     def run(request: StudyRequest) -> dict[str, Answer]:
-        findings = {}
+        answers = {}
         for machine in (machines := find_machines(request)):
             try:
-                findings[machine.name] = function(machine)
+                answers[machine.name] = function(machine)
             except InputError as error:
                 if len(machines) == 1:
                     raise
                 raise InputError(f"{machine.name}: {error} Or leave it out with `machines=`.") from None
-        return findings
+        return answers
 
     return run
 
 
-def _together(function: Callable[[StudyRequest], Answer]) -> Findings:
+def _together(function: Callable[[StudyRequest], Answer]) -> Inquiry:
     return lambda request: {"": function(request)}
 
 
@@ -90,7 +90,7 @@ def study(
     kind = kind_named(kind)
     request = StudyRequest(**vars(settings), sources=several(datasets), query=query)
     _check(kind, request)
-    findings = KINDS[kind].run(request)
+    answers = KINDS[kind].run(request)
     family = f"{request.family} models" if "model" in KINDS[kind].options else "least-squares fits"
     method = f"Errors are those of {family}, on workloads held out from them."
-    return Study(kind, KINDS[kind].title, method, findings, list(dict.fromkeys(request.notes)))
+    return Study(kind, KINDS[kind].title, method, answers, list(dict.fromkeys(request.notes)))

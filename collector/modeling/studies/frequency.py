@@ -15,8 +15,7 @@ from collector.dataset.schema import Feature
 from collector.errors import InputError
 from collector.findings import Note
 from collector.modeling.baselines import least_squares
-from collector.modeling.family import calibrated
-from collector.modeling.fitting import build_model
+from collector.modeling.fitting import build_model, calibrated
 from collector.modeling.model import Model
 from collector.modeling.predictors import Linear
 from collector.modeling.samples import Samples
@@ -24,13 +23,11 @@ from collector.modeling.studies.request import StudiedMachine, StudyRequest
 from collector.modeling.studies.result import Answer, Plot, Row
 from collector.modeling.studies.validation import (
     UNKNOWN_MHZ,
-    blank,
+    CrossEstimates,
     frequency_levels,
-    mape,
     percent,
     run_pieces,
     settings_of,
-    split,
 )
 from collector.units import listed
 
@@ -113,19 +110,18 @@ def _reference(levels: list[int], asked: float | None) -> int:
 
 def _equation(name: str, cases: Samples, request: StudyRequest) -> tuple[Row, Model]:
     inputs = cases.select(_EQUATIONS[name])
-    estimated = blank(cases)
-    for training, held in split(inputs, request):
-        estimated[held] = least_squares(training.x, training.y).predict(inputs.x[held])
+    estimated = CrossEstimates(cases)
+    for training, held in request.split(inputs):
+        estimated.watts[held] = least_squares(training.x, training.y).predict(inputs.x[held])
     line = least_squares(inputs.x, inputs.y)
     assert isinstance(line, Linear)
     # Frequency is an input of no weight, so that `predict` flags rows that were not measured at f₀.
     predictor = Linear(weights=[*line.weights, 0], intercept=line.intercept)
     model = build_model(cases.select([*_EQUATIONS[name], _MHZ]), predictor, "linear", request.seed)
-    model.interval = calibrated(cases, estimated)
-    values = (*line.weights, line.intercept, mape(cases, estimated))
-    return dict(
-        zip((f"{name}_{each}" for each in ("a", "b", "c", "mape_percent")), values, strict=True)
-    ), model
+    model.interval = calibrated(cases, estimated.watts)
+    a, b = line.weights
+    found = {"a": a, "b": b, "c": line.intercept, "mape_percent": estimated.mape()}
+    return {f"{name}_{key}": value for key, value in found.items()}, model
 
 
 def frequency_equations(machine: StudiedMachine) -> Answer:

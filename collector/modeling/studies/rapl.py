@@ -7,13 +7,12 @@ from collector.dataset.power import PowerTarget, measured
 from collector.dataset.schema import Feature
 from collector.errors import InputError
 from collector.modeling.baselines import least_squares
-from collector.modeling.family import calibrated
-from collector.modeling.fitting import build_model
+from collector.modeling.fitting import build_model, calibrated
 from collector.modeling.predictors import Derived, Linear, Polynomial
 from collector.modeling.samples import Samples
 from collector.modeling.studies.request import StudiedMachine
 from collector.modeling.studies.result import Answer, Plot, Row
-from collector.modeling.studies.validation import blank, mape, percent, scored_workloads, split
+from collector.modeling.studies.validation import CrossEstimates, percent
 from collector.units import listed
 
 _NODE_DOMAINS = ("node", "platform")
@@ -69,34 +68,34 @@ def node_from_rapl(machine: StudiedMachine) -> Answer:
         raise InputError(
             "RAPL's power never changes, or the node's is never above 0. `wattrig info` checks sensors."
         )
-    estimated = blank(samples)
-    for training, held in split(samples, machine.request):
-        estimated[held] = _quadratic(training).predict(samples.x[held])
+    estimated = CrossEstimates(samples)
+    for training, held in machine.request.split(samples):
+        estimated.watts[held] = _quadratic(training).predict(samples.x[held])
+    misses = estimated.watts - samples.y
     rows: list[Row] = [
         {
             "workload": name,
             "rapl_w": float(rapl[own].mean()),
             "node_w": float(samples.y[own].mean()),
-            "bias_percent": 100
-            * float((estimated[own] - samples.y[own]).mean() / (samples.y[own].mean() or samples.y.mean())),
-            "mape_percent": mape(samples, estimated, own),
+            "bias_percent": 100 * float(misses[own].mean() / (samples.y[own].mean() or samples.y.mean())),
+            "mape_percent": estimated.mape(own),
         }
-        for name, own in scored_workloads(samples, estimated).items()
+        for name, own in estimated.workloads().items()
     ]
     for row, outlier in zip(rows, _outlying(np.array([row["bias_percent"] for row in rows])), strict=True):
         row["outlier"] = outlier
     outliers = [row["workload"] for row in rows if row["outlier"]]
     quadratic = _quadratic(samples)
     model = build_model(samples, quadratic, "poly", machine.request.seed)
-    model.interval = calibrated(samples, estimated)
+    model.interval = calibrated(samples, estimated.watts)
     a, b, c = coefficients = _coefficients(quadratic)
     formula = f"{a:.5g} x² + {b:.5g} x + {c:.5g}".replace("+ -", "- ")
     step = 1 + len(samples) // _MOST_POINTS
     return Answer(
         f"With x = {' + '.join(samples.feature_names)}, {samples.target.domain} power is {formula}. "
-        f"The MAPE is {percent(mape(samples, estimated))}. Outliers: {', '.join(outliers) or 'none'}.",
+        f"The MAPE is {percent(estimated.mape())}. Outliers: {', '.join(outliers) or 'none'}.",
         rows,
         Plot("fit", "rapl_w", ("node_w",), cloud=(rapl[::step], samples.y[::step])),
-        {"coefficients": coefficients, "outliers": outliers, "mape_percent": mape(samples, estimated)},
+        {"coefficients": coefficients, "outliers": outliers, "mape_percent": estimated.mape()},
         lambda: {"": model},
     )

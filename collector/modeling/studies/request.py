@@ -1,21 +1,30 @@
-"""What a study is given, and the samples of each machine in it."""
+"""What a study is given: how to train and hold out, and the samples of each machine."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
+from collector.arrays import Flags
 from collector.dataset.query import Query
 from collector.dataset.schema import Run
 from collector.dataset.selection import workload_matches
 from collector.dataset.store import Dataset
 from collector.errors import InputError, unknown
+from collector.modeling.fitting import fit
 from collector.modeling.loading import load_samples
+from collector.modeling.model import Model
+from collector.modeling.preprocessing import steady_state
 from collector.modeling.samples import Samples
 from collector.modeling.settings import StudySettings
-from collector.modeling.studies.steady import steady_state
+from collector.modeling.splits import make_folds
 from collector.options import AnyPath, several
+from collector.units import listed
 
-MOST_ROWS = 100_000
+Fold = tuple[Samples, Flags]  # what to train on, and which rows of the whole to test on
+
+_MOST_ROWS = 100_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +36,28 @@ class StudyRequest(StudySettings):
     @property
     def family(self) -> str:
         return self.model or "physical"
+
+    def train(self, samples: Samples) -> Model:
+        return fit(samples, self.family, seed=self.seed)
+
+    def train_if_possible(self, samples: Samples) -> Model | None:
+        """A small part of the data, such as one run's totals, may have nothing to learn from."""
+        return self.train(samples) if len(samples) > 1 and np.ptp(samples.x, axis=0).any() else None
+
+    def split(self, samples: Samples) -> list[Fold]:
+        masks = list(make_folds(samples, self.folds, self.seed)) if len(samples.present_groups) > 1 else []
+        # Where workloads cannot be parted, `make_folds` cuts them by time.
+        if not masks or any(np.isin(samples.group[held], samples.group[rest]).any() for rest, held in masks):
+            raise InputError(
+                "A study tests on workloads that it did not train on, and these rows have no two that ran "
+                "apart. Add runs of other workloads, or widen the filters."
+            )
+        tested = np.any([held for _, held in masks], axis=0)
+        if names := [samples.groups[number].name for number in np.unique(samples.group[~tested])]:
+            self.notes.append(
+                f"Trained on but never tested, as microbenchmarks, idle runs or mixes: {listed(names)}."
+            )
+        return [(samples.take(rest), held) for rest, held in masks]
 
 
 @dataclass(frozen=True)
@@ -47,7 +78,7 @@ class StudiedMachine:
     def measured(self, **changes: object) -> Samples:
         return load_samples(self.dataset, self.runs, **{"query": self.query} | changes)
 
-    def prepared(self, samples: Samples, most_rows: int | None = MOST_ROWS) -> Samples:
+    def prepared(self, samples: Samples, most_rows: int | None = _MOST_ROWS) -> Samples:
         """Complete rows, so that all the models which a study compares are scored on the same ones."""
         samples = steady_state(samples) if self.request.steady_state else samples
         notes = [note.sentence() for note in samples.notes]

@@ -88,8 +88,8 @@ class Study:
     def rows(self) -> list[Row]:
         return [
             ({"machine": machine} if machine else {}) | row
-            for machine, finding in self.findings.items()
-            for row in finding.rows
+            for machine, answer in self.findings.items()
+            for row in answer.rows
         ]
 
     def save_table(self, path: AnyPath) -> None:
@@ -103,8 +103,8 @@ class Study:
         """Where there are several, each has its label before the suffix, as in `model.1800MHz.json`."""
         path = Path(path)
         saved: list[Path] = []
-        for machine, finding in self.findings.items():
-            for label, model in finding.models().items():
+        for machine, answer in self.findings.items():
+            for label, model in answer.models().items():
                 labels = [machine if len(self.findings) > 1 else "", label]
                 stem = ".".join([path.stem, *(re.sub(r"\W+", "-", each) for each in labels if each)])
                 while path.with_stem(stem) in saved:

@@ -6,30 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from collector.arrays import Flags, Floats
+from collector.arrays import Flags
 from collector.columns import FREQUENCY, VOLTAGE
 from collector.dataset.schema import Feature
 from collector.errors import InputError
 from collector.log import with_progress
 from collector.modeling.auto.physics import weighted
 from collector.modeling.baselines import least_squares
-from collector.modeling.family import calibrated
+from collector.modeling.evaluation import with_features_of
+from collector.modeling.fitting import calibrated
 from collector.modeling.model import Model
 from collector.modeling.predictors import Linear
 from collector.modeling.samples import ROW_FIELDS, Samples
-from collector.modeling.studies.request import StudiedMachine, StudyRequest, find_machines
+from collector.modeling.studies.request import Fold, StudiedMachine, StudyRequest, find_machines
 from collector.modeling.studies.result import Answer, Plot, Row
-from collector.modeling.studies.validation import (
-    Fold,
-    blank,
-    estimate,
-    mape,
-    percent,
-    scores,
-    split,
-    train,
-    train_if_possible,
-)
+from collector.modeling.studies.validation import CrossEstimates, percent
 from collector.units import listed
 
 _MOST_MACHINES = 32
@@ -128,12 +119,12 @@ def load_fleet(request: StudyRequest) -> Fleet:
     return Fleet(names, parts, joined(parts))
 
 
-def _own_estimates(fleet: Fleet, folds: list[Fold], request: StudyRequest) -> list[Floats]:
+def _own_estimates(fleet: Fleet, folds: list[Fold], request: StudyRequest) -> list[CrossEstimates]:
     """For each machine, what its models make of every machine's held-out rows."""
-    estimates = [blank(fleet.samples) for _ in fleet.names]
+    estimates = [CrossEstimates(fleet.samples) for _ in fleet.names]
     for training, held in with_progress(folds, "folds"):
         for estimated, own in zip(estimates, fleet.machines_in(training), strict=True):
-            estimated[held] = estimate(train_if_possible(training.take(own), request), fleet.samples, held)
+            estimated.fill(held, request.train_if_possible(training.take(own)))
     return estimates
 
 
@@ -145,11 +136,10 @@ def _mean(values: list[float | None]) -> str:
 def machine_matrix(request: StudyRequest) -> Answer:
     fleet = load_fleet(request)
     samples = fleet.samples
+    estimates = _own_estimates(fleet, request.split(samples), request)
     rows: list[Row] = [
-        {"trained_on": trained_on, "tested_on": tested_on} | scores(samples, estimated, own)
-        for trained_on, estimated in zip(
-            fleet.names, _own_estimates(fleet, split(samples, request), request), strict=True
-        )
+        {"trained_on": trained_on, "tested_on": tested_on} | estimated.scores(own)
+        for trained_on, estimated in zip(fleet.names, estimates, strict=True)
         for tested_on, own in zip(fleet.names, fleet.machines_in(samples), strict=True)
     ]
     home, away = (
@@ -171,8 +161,8 @@ def _rescaled(fleet: Fleet, samples: Samples, request: StudyRequest) -> list[Mod
     for own in filter(np.any, machines):
         watts = samples.y[own]
         common[own] = samples.y.mean() + (watts - watts.mean()) / (watts.std() or 1) * samples.y.std()
-    shape = train(replace(samples, y=common), request)
-    fitted = shape.predict(samples.x[:, list(map(samples.feature_names.index, shape.feature_names))])
+    shape = request.train(replace(samples, y=common))
+    fitted = shape.predict(with_features_of(shape, samples).x)
 
     def calibrate(own: Flags) -> Model:
         line = least_squares(fitted[own, None], samples.y[own])
@@ -185,25 +175,25 @@ def _rescaled(fleet: Fleet, samples: Samples, request: StudyRequest) -> list[Mod
 
 def one_model(request: StudyRequest) -> Answer:
     fleet = load_fleet(request)
-    samples, folds = fleet.samples, split(fleet.samples, request)
+    samples, folds = fleet.samples, request.split(fleet.samples)
     machines = fleet.machines_in(samples)
-    pooled, rescaled = blank(samples), blank(samples)
+    pooled, rescaled = CrossEstimates(samples), CrossEstimates(samples)
     for training, held in with_progress(folds, "folds"):
-        pooled[held] = estimate(train(training, request), samples, held)
+        pooled.fill(held, request.train(training))
         for model, own in zip(_rescaled(fleet, training, request), machines, strict=True):
-            rescaled[held & own] = estimate(model, samples, held & own)
+            rescaled.fill(held & own, model)
     rows: list[Row] = [
         {"machine": name}
-        | dict(zip(_POOLED, (mape(samples, each, own) for each in (alone, pooled, rescaled)), strict=True))
+        | dict(zip(_POOLED, (each.mape(own) for each in (alone, pooled, rescaled)), strict=True))
         for name, own, alone in zip(fleet.names, machines, _own_estimates(fleet, folds, request), strict=True)
     ]
 
     def models() -> dict[str, Model]:
-        found = {"": train(samples, request)}
+        found = {"": request.train(samples)}
         for name, own, model in zip(fleet.names, machines, _rescaled(fleet, samples, request), strict=True):
             assert model
-            if np.isfinite(rescaled[own]).any():
-                model.interval = calibrated(samples.take(own), rescaled[own])
+            if np.isfinite(rescaled.watts[own]).any():
+                model.interval = calibrated(samples.take(own), rescaled.watts[own])
             model.notes = ["Shared by several machines, with a gain and an offset for one of them."]
             found[name] = model
         return found

@@ -1,7 +1,6 @@
-"""Cross-validation over whole workloads, which is where every study's errors come from."""
+"""Estimates of workloads held out, which is where every study's errors come from."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -9,16 +8,10 @@ from collector.arrays import Flags, Floats, Indices, Integers
 from collector.columns import FREQUENCY
 from collector.dataset.groups import Group
 from collector.dataset.schema import Run
-from collector.errors import InputError
-from collector.log import with_progress
-from collector.modeling.fitting import fit
 from collector.modeling.metrics import errors, headline_rows
 from collector.modeling.model import Model
 from collector.modeling.samples import Samples, Selection
-from collector.modeling.splits import make_folds
-from collector.modeling.studies.request import StudyRequest
 from collector.modeling.studies.result import Row
-from collector.units import listed
 
 UNKNOWN_MHZ = 0
 
@@ -27,7 +20,7 @@ _LEAST_STEP_MHZ = 10
 _ROUNDING_MHZ = 100
 
 ALL = slice(None)
-SCORES = ("rows", "mape_percent", "rmse_w", "bias_w")
+_SCORES = ("rows", "mape_percent", "rmse_w", "bias_w")
 
 
 def settings_of(run: Run) -> tuple[object, ...]:
@@ -51,31 +44,6 @@ def frequency_levels(samples: Samples) -> Integers:
     return np.where(np.isnan(fixed), measured, fixed).round().astype(np.int64)
 
 
-class Fold(NamedTuple):
-    training: Samples
-    held: Flags  # which rows of the whole to test on
-
-
-def split(samples: Samples, request: StudyRequest) -> list[Fold]:
-    if len(samples.present_groups) > 1:
-        masks = list(make_folds(samples, request.folds, request.seed))
-        # Where workloads cannot be parted, `make_folds` cuts them by time.
-        if not any(np.isin(samples.group[held], samples.group[training]).any() for training, held in masks):
-            _note_untested(samples, np.any([held for _, held in masks], axis=0), request)
-            return [Fold(samples.take(training), held) for training, held in masks]
-    raise InputError(
-        "A study tests on workloads that it did not train on, and these rows have no two that ran apart. "
-        "Add runs of other workloads, or widen the filters."
-    )
-
-
-def _note_untested(samples: Samples, tested: Flags, request: StudyRequest) -> None:
-    if names := [samples.groups[number].name for number in np.unique(samples.group[~tested])]:
-        request.notes.append(
-            f"Trained on but never tested, as microbenchmarks, idle runs or mixes: {listed(names)}."
-        )
-
-
 def programs_of(groups: Iterable[Group]) -> set[str]:
     return {program for group in groups for program in group.programs}
 
@@ -85,56 +53,39 @@ def apart_from(samples: Samples, programs: set[str]) -> Flags:
     return np.array([not group.programs & programs for group in samples.groups])[samples.group]
 
 
-def train(samples: Samples, request: StudyRequest) -> Model:
-    return fit(samples, request.family, seed=request.seed)
-
-
-def train_if_possible(samples: Samples, request: StudyRequest) -> Model | None:
-    """A small part of the data, such as one run's totals, may have nothing to learn from."""
-    return train(samples, request) if len(samples) > 1 and np.ptp(samples.x, axis=0).any() else None
-
-
-def estimate(model: Model | None, samples: Samples, rows: Selection = ALL) -> Floats:
-    x = samples.x[rows]
-    if model is None:
-        return np.full(len(x), np.nan)
-    return model.predict(dict(zip(samples.feature_names, x.T, strict=True)))
-
-
-def blank(samples: Samples) -> Floats:
-    return np.full(len(samples), np.nan)
-
-
-def cross_estimates(samples: Samples, request: StudyRequest) -> Floats:
-    estimated = blank(samples)
-    for training, held in with_progress(split(samples, request), "folds"):
-        estimated[held] = estimate(train(training, request), samples, held)
-    return estimated
-
-
-def scores(samples: Samples, estimated: Floats, among: Selection = ALL) -> Row:
-    """Errors over the active rows that have an estimate."""
-    rows = np.isfinite(estimated[among]) & (samples.active[among] | ~samples.active.any())
-    if not rows.any():
-        return dict.fromkeys(SCORES) | {"rows": 0}
-    found = errors(samples.y[among][rows], estimated[among][rows])
-    return {name: getattr(found, name) for name in SCORES}
-
-
-def mape(samples: Samples, estimated: Floats, among: Selection = ALL) -> float | None:
-    found: float | None = scores(samples, estimated, among)["mape_percent"]
-    return found
-
-
 def percent(value: float | None) -> str:
     return "unknown" if value is None else f"{value:,.{2 if value < 10 else 1}f} %"
 
 
-def scored_workloads(samples: Samples, estimated: Floats) -> dict[str, Indices]:
-    rows = np.flatnonzero(headline_rows(samples, estimated))
-    rows = rows[samples.group[rows].argsort(kind="stable")]
-    numbers, firsts = np.unique(samples.group[rows], return_index=True)
-    return {
-        samples.groups[number].name: own
-        for number, own in zip(numbers, np.split(rows, firsts)[1:], strict=True)
-    }
+class CrossEstimates:
+    """Each row's estimate by a model that did not train on it. It is NaN until a fold fills it in."""
+
+    def __init__(self, samples: Samples) -> None:
+        self.samples = samples
+        self.watts: Floats = np.full(len(samples), np.nan)
+
+    def fill(self, rows: Selection, model: Model | None) -> None:
+        columns = dict(zip(self.samples.feature_names, self.samples.x[rows].T, strict=True))
+        self.watts[rows] = np.nan if model is None else model.predict(columns)
+
+    def scores(self, among: Selection = ALL) -> Row:
+        """Errors over the active rows that have an estimate."""
+        samples, watts = self.samples, self.watts[among]
+        rows = np.isfinite(watts) & (samples.active[among] | ~samples.active.any())
+        if not rows.any():
+            return dict.fromkeys(_SCORES) | {"rows": 0}
+        found = errors(samples.y[among][rows], watts[rows])
+        return {name: getattr(found, name) for name in _SCORES}
+
+    def mape(self, among: Selection = ALL) -> float | None:
+        found: float | None = self.scores(among)["mape_percent"]
+        return found
+
+    def workloads(self) -> dict[str, Indices]:
+        """The scored rows of each."""
+        samples = self.samples
+        rows = np.flatnonzero(headline_rows(samples, self.watts))
+        rows = rows[samples.group[rows].argsort(kind="stable")]
+        numbers, firsts = np.unique(samples.group[rows], return_index=True)
+        names = [samples.groups[number].name for number in numbers]
+        return dict(zip(names, np.split(rows, firsts)[1:], strict=True))

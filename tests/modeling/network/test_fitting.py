@@ -6,8 +6,7 @@ import pytest
 from collector.errors import InputError
 from collector.modeling.architecture import dense_macs, paper_macs, parse_hidden
 from collector.modeling.network import OPTIMISERS, Problem, Training, fit_network
-from collector.modeling.network.optimisers import Epoch, Optimiser
-from collector.modeling.network.training import descend
+from collector.modeling.network.training import Epoch, Optimiser, descend
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.uniform(-2, 2, (600, 3))

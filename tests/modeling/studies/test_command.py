@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import pytest
 
 from collector.modeling import Model
-from collector.modeling.studies import KINDS
+from collector.modeling.studies.driver import KINDS
 from tests.modeling.studies.build import make
 from tests.modeling.studies.test_equations import metered
 

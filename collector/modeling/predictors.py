@@ -252,7 +252,9 @@ class Sum(Node):
         return total
 
 
-_OPERATIONS: dict[str, np.ufunc] = {
+OperationKind = Literal["product", "quotient", "minimum", "maximum"]
+
+_OPERATIONS: dict[OperationKind, np.ufunc] = {
     "product": np.multiply,
     "quotient": np.divide,
     "minimum": np.minimum,
@@ -263,7 +265,7 @@ _OPERATIONS: dict[str, np.ufunc] = {
 class Operation(Node):
     """The product, quotient, minimum or maximum of `left` and `right`."""
 
-    kind: Literal["product", "quotient", "minimum", "maximum"]
+    kind: OperationKind
     left: "Predictor"
     right: "Predictor"
 

@@ -105,7 +105,8 @@ class PaperProtocol(Protocol):
             ]
             return replace(training, notes=[*training.notes, *notes]), held
 
-        for own in (papers, *({name: value} for name, value in papers.items())) if papers else ():
+        singly = [{name: value} for name, value in papers.items() if len(papers) > 1]
+        for own in filter(None, [papers, *singly]):
             with contextlib.suppress(InputError):
                 return load(own)
         return load({})

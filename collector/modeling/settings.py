@@ -50,7 +50,7 @@ class StudySettings(Options):
     """How a study is made."""
 
     model: str | None = option(
-        None, "The family. By default physical: nearly as good as auto, and far quicker."
+        None, "linear, poly, ffnn, auto or by default physical: nearly as good as auto, and far quicker."
     )
     max_counters: int | None = option(
         None, "For counters: the most to choose.", "--max-counters", "--max-features", "-k", kind=int

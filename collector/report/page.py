@@ -1,6 +1,6 @@
 """One self-contained HTML page about models, a search, a study or a dataset."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -34,16 +34,18 @@ _templates.filters |= {"number": format_number, "duration": format_duration}
 
 @checked
 def report(
-    paths: AnyPath | Study | Sequence[AnyPath | Study], output: AnyPath, *, test_on: AnyPath | None = None
+    paths: AnyPath | Study | Iterable[AnyPath | Study], output: AnyPath, *, test_on: AnyPath | None = None
 ) -> Path:
     """Write a page about datasets, model files, folders of models, search folders and studies.
 
     Models show the holdout errors stored in them, or their errors on the dataset `test_on`.
     """
-    sections = [_study_section(each) for each in several(paths) if isinstance(each, Study)]
+    if not (given := several(paths)):
+        raise InputError("Give a dataset, model, search or study to report on.")
+    sections = [_study_section(each) for each in given if isinstance(each, Study)]
     files: list[Path] = []
     datasets = []
-    for path in (Path(each) for each in several(paths) if not isinstance(each, Study)):
+    for path in (Path(each) for each in given if not isinstance(each, Study)):
         if is_dataset(path):
             datasets.append(Dataset(path))
         elif (path / SEARCH_FILE).is_file() or path.name == SEARCH_FILE:

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from collector.dataset import Dataset, Run
+from collector.errors import InputError
 from collector.modeling import train
+from collector.report import report
 from collector.report.dataset_plots import envelope
 from tests.dataset.build import add_run
 
@@ -32,6 +34,13 @@ def test_models_side_by_side_in_one_self_contained_file(models, wattrig, tmp_pat
     assert len(plots(page)) == 3
     assert all("canneal" in "".join(plot.itertext()) for plot in plots(page))
     assert not re.search(r'(src|href)="(?!data:)', page)
+
+
+def test_paths_may_come_from_a_glob_but_not_from_one_that_matches_nothing(models, tmp_path):
+    page = report(models.glob("*.json"), tmp_path / "r.html")
+    assert len(plots(page.read_text(encoding="utf-8"))) == 3
+    with pytest.raises(InputError, match="Give a dataset"):
+        report(models.glob("*.absent"), page)
 
 
 def test_models_with_different_holdouts_are_not_ranked(models, sample, wattrig, tmp_path):

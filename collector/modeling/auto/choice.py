@@ -62,23 +62,23 @@ class Candidates:
         # Under a limit, MACs buy more as counters than as further networks.
         self._networks, self._repeats = (NETWORKS[:1], 1) if settings.max_macs else (NETWORKS, 2)
 
-    def _if_affordable(self, name: str, fitted: CrossFitted) -> Iterator[Contender]:
+    def _contender(self, name: str, fitted: CrossFitted) -> Iterator[Contender]:
         if fitted.final.macs <= self._most_macs:
             yield Contender(
                 name, self._columns, fitted.final, out_of_fold(self._samples, self._folds, fitted.folds)
             )
 
     def linear(self) -> Iterator[Contender]:
-        return self._if_affordable("linear", fit_polynomials(self._samples, self._folds, [1])[1])
+        return self._contender("linear", fit_polynomials(self._samples, self._folds, [1])[1])
 
     def lean(self) -> Iterator[Contender]:
-        return self._if_affordable(
+        return self._contender(
             "lean physical", fit_lines(self._samples, self._folds, self._physics, lean=True)
         )
 
     def physical(self, *, correct: bool) -> Iterator[Contender]:
         lines = fit_lines(self._samples, self._folds, self._physics)
-        for plain in self._if_affordable(PHYSICAL, lines):
+        for plain in self._contender(PHYSICAL, lines):
             yield plain
             if correct:
                 yield from self._blends(plain, dict(self._corrections(lines)))

@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from collector.arrays import Floats
 from collector.modeling.least_squares import standardisation
-from collector.modeling.predictors import Input, Operation, Predictor, Root, Sum
+from collector.modeling.predictors import Input, Operation, OperationKind, Predictor, Root, Sum
 from collector.modeling.samples import Samples
 
 Operand = Predictor | float
@@ -20,20 +20,14 @@ def _node(operand: Operand) -> Predictor:
     return Sum(constant=operand) if isinstance(operand, int | float) else operand
 
 
-def product(left: Operand, right: Operand) -> Predictor:
-    return Operation(kind="product", left=_node(left), right=_node(right))
+def _operation(kind: OperationKind, left: Operand, right: Operand) -> Predictor:
+    return Operation(kind=kind, left=_node(left), right=_node(right))
 
 
-def quotient(left: Operand, right: Operand) -> Predictor:
-    return Operation(kind="quotient", left=_node(left), right=_node(right))
-
-
-def minimum(left: Operand, right: Operand) -> Predictor:
-    return Operation(kind="minimum", left=_node(left), right=_node(right))
-
-
-def maximum(left: Operand, right: Operand) -> Predictor:
-    return Operation(kind="maximum", left=_node(left), right=_node(right))
+product = partial(_operation, "product")
+quotient = partial(_operation, "quotient")
+minimum = partial(_operation, "minimum")
+maximum = partial(_operation, "maximum")
 
 
 def weighted(terms: Iterable[tuple[float, Predictor]], constant: float = 0) -> Predictor:

@@ -104,13 +104,7 @@ def _drain(sums: Singles, index: int) -> float:
 
 
 @_entry
-def pack(
-    rows: Array,
-    chosen: Indices,
-    offset: Doubles,
-    factor: Doubles,
-    blocks: Singles,
-) -> None:
+def pack(rows: Array, chosen: Indices, offset: Doubles, factor: Doubles, blocks: Singles) -> None:
     """Write `(rows[chosen] - offset) * factor` to the first columns of `blocks`."""
     for block in range(len(blocks)):
         part = chosen[block * STRIP_ROWS : (block + 1) * STRIP_ROWS]

@@ -15,9 +15,8 @@ from collector.dataset.schema import Feature
 from collector.errors import InputError
 from collector.live import Host
 from collector.live.agent import Frame
-from collector.live.decoding import polled_records
+from collector.live.decoding import FrameLayout, MeterLayout, StreamLayout, polled_records
 from collector.live.journal import Heading, Journal, read_journal
-from collector.live.layout import FrameLayout, MeterLayout, StreamLayout
 from collector.live.sink import RunSink
 from collector.modeling import Estimates, predictors
 from collector.watching import replay, watch
@@ -79,7 +78,7 @@ def steady(milliseconds=1000):
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
     """So that short journals arrive, and are worked on, in many pieces that straddle the intervals."""
-    monkeypatch.setattr("collector.live.streaming._BYTES_REPLAYED_AT_ONCE", 10_000)
+    monkeypatch.setattr("collector.live.journal._BYTES_REPLAYED_AT_ONCE", 10_000)
     monkeypatch.setattr("collector.watching.meter._ESTIMATES_AT_ONCE", 150)
 
 

@@ -44,8 +44,8 @@ def write_frames(
     from collector.agent.channel import SAMPLES
     from collector.dataset import Column, Run, Stream
     from collector.live.agent import Frame
+    from collector.live.decoding import FrameLayout, StreamLayout
     from collector.live.journal import Heading, Journal
-    from collector.live.layout import FrameLayout, StreamLayout
 
     stream = Stream(columns={name: Column() for name in events}, period_ns=PERIOD_NS)
     core = StreamLayout(

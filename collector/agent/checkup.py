@@ -11,8 +11,7 @@ import time
 from typing import Iterator, List, NamedTuple, Optional, Sequence, Tuple, Union
 
 from collector.agent import perf
-from collector.agent.meters import AbsentError, Meter, MeterError, MeterSpec, open_meter
-from collector.agent.meters.meter import MeterDescription
+from collector.agent.meters import AbsentError, Meter, MeterDescription, MeterError, MeterSpec, open_meter
 from collector.facts import Encoding
 
 _TIMES = struct.Struct("=QQQ")  # the count, and the time enabled and running

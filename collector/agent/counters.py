@@ -9,10 +9,8 @@ from contextlib import ExitStack, suppress
 from typing import List, NamedTuple, Optional, Sequence, Tuple
 
 from collector.agent import machine, perf
-from collector.agent.channel import RECORD_SAMPLE, SAMPLES, Refusal, WrongInput, now_ns
-from collector.agent.processes import descendants
-from collector.agent.source import Source
-from collector.agent.sysfs import read_int, read_text
+from collector.agent.channel import RECORD_SAMPLE, SAMPLES, Refusal, Source, WrongInput, now_ns
+from collector.agent.sysfs import descendants, read_int, read_text
 from collector.facts import Encoding
 
 ANY_CPU = -1

@@ -6,8 +6,7 @@ import sys
 from contextlib import ExitStack, suppress
 from typing import List, Optional, Sequence
 
-from collector.agent.channel import PERF_TEXT, Refusal
-from collector.agent.source import Source
+from collector.agent.channel import PERF_TEXT, Refusal, Source
 
 if sys.platform != "win32":  # a host of any kind imports this module, to name its functions
     import fcntl

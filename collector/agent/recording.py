@@ -10,12 +10,10 @@ from time import monotonic, process_time
 from typing import Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 from collector.agent import counters
-from collector.agent.channel import BEGIN, END, READINGS, USUAL_BATCH_NS, Channel, now_ns
-from collector.agent.meters import Meter, MeterError, MeterSpec, open_meters
-from collector.agent.meters.meter import MeterDescription, Reading
+from collector.agent.channel import BEGIN, END, READINGS, USUAL_BATCH_NS, Channel, Source, now_ns
+from collector.agent.meters import Meter, MeterDescription, MeterError, MeterSpec, Reading, open_meters
 from collector.agent.perf_stat import PerfStat
-from collector.agent.processes import is_alive
-from collector.agent.source import Source
+from collector.agent.sysfs import is_alive
 from collector.agent.workload import Command, Process
 
 _LAST_READ_S = 5.0

@@ -11,7 +11,7 @@ from typing import Dict, Mapping, NamedTuple, Optional, Sequence, Set, Tuple
 
 from collector.agent import login, perf
 from collector.agent.channel import STDERR, STDOUT, Channel, Refusal, now_ns
-from collector.agent.processes import cpu_ticks, descendants, is_alive
+from collector.agent.sysfs import cpu_ticks, descendants, is_alive
 
 _GRACE_S = 3.0
 _PR_SET_PDEATHSIG = 1

@@ -14,8 +14,8 @@ from collector.dataset import Run, make_run_id
 from collector.dataset.merging import refile
 from collector.errors import InputError, WattrigError
 from collector.live import Host, Settings, open_session, record_workload, resolve_hosts, with_sudo_password
-from collector.live.sensors import SensorSpec
-from collector.live.survey import Needs, Survey, alone, remembered_survey, survey_host
+from collector.live.hosts import SensorSpec
+from collector.live.workloads import Needs, Survey, alone, remembered_survey, survey_host
 from collector.units import parse_hertz
 from collector.validation import OneOrMore, about, as_list
 

@@ -11,9 +11,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from collector.campaign.program import Program
 from collector.campaign.spec import Campaign, Sweep, read_campaign
-from collector.campaign.suites import Suites
+from collector.campaign.suites import Program, Suites
 from collector.campaign.target import Case, PreparedTarget, Variant
 from collector.columns import FREQUENCY
 from collector.dataset import Dataset

@@ -1,12 +1,14 @@
-"""Running what a dataset still lacks of a campaign."""
+"""Running what a dataset still lacks of a campaign, and logging how it goes."""
 
+import threading
+import time
 import traceback
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from collector.campaign.plan import PlannedRun, State, plan_campaign, tally
-from collector.campaign.progress import following, status_file
 from collector.campaign.spec import read_campaign
 from collector.campaign.target import Attempt, PreparedTarget
 from collector.dataset import Dataset, Run
@@ -14,10 +16,13 @@ from collector.errors import InputError, WattrigError
 from collector.execution.pool import LocalPool, TaskLost
 from collector.execution.slurm import SlurmPool
 from collector.execution.supervise import Limits
-from collector.log import log
+from collector.log import Progress, log
 from collector.options import AnyPath, Names, checked
+from collector.units import SECOND_NS, format_time_left
 
 _SLURM_FOLDER = "work/slurm"
+
+_REFRESH_S = 1
 
 
 @dataclass(frozen=True)
@@ -126,7 +131,7 @@ class Assignment:
 
     def _attempt(self, planned: PlannedRun) -> Run:
         try:
-            with status_file(self.dataset, planned.run_id) as progress:
+            with _status_file(self.dataset, planned.run_id) as progress:
                 return self.target.execute(
                     Attempt(
                         planned.case, planned.variant, planned.record(), self.dataset, self.limits, progress
@@ -142,7 +147,7 @@ class Assignment:
 def _follow(
     endings: Iterable[tuple[str, TaskLost | None]], tasks: Mapping[str, PlannedRun], dataset: Dataset
 ) -> None:
-    with following(dataset, tasks) as ended:
+    with _following(dataset, tasks) as ended:
         for run_id, lost in endings:
             if isinstance(lost, TaskLost) and run_id not in dataset:
                 _store_failure(dataset, tasks[run_id], str(lost), details=str(lost))
@@ -159,3 +164,62 @@ def _store_failure(dataset: Dataset, planned: PlannedRun, cause: str, details: s
 def _failure(dataset: Dataset, run: PlannedRun) -> Failure:
     cause = dataset.failure(run.run_id).cause or ""
     return Failure(run.run_id, run.workload, cause, dataset.attempts(run.run_id)[-1] / "log.txt")
+
+
+def _progress_folder(dataset: Dataset) -> Path:
+    return dataset.path / "work" / "progress"
+
+
+@contextmanager
+def _status_file(dataset: Dataset, run_id: str) -> Iterator[Callable[[str], None]]:
+    """Gives the function that takes a run's latest word. A file works from a cluster's nodes too."""
+    path, next_write = _progress_folder(dataset) / run_id, 0.0
+
+    def write(status: str) -> None:
+        nonlocal next_write
+        if time.monotonic() >= next_write:
+            next_write = time.monotonic() + _REFRESH_S
+            path.write_text(status, encoding="utf-8")
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("started")
+    try:
+        yield write
+    finally:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def _following(dataset: Dataset, run_ids: Collection[str]) -> Iterator[Callable[[str], None]]:
+    """Logs what is running every second. Gives the function that logs the end of a run."""
+    pending, total, started = set(run_ids), len(run_ids), time.monotonic()
+    closed = threading.Event()
+
+    def ended(run_id: str) -> None:
+        pending.discard(run_id)
+        done = total - len(pending)
+        left_ns = (time.monotonic() - started) / done * len(pending) * SECOND_NS
+        estimate = f", about {format_time_left(left_ns)} left" if pending else ""
+        log.info(f"[{done}/{total}] {run_id} {'ok' if run_id in dataset else 'FAILED'}{estimate}")
+        show()
+
+    def show() -> None:
+        running = [path for path in sorted(_progress_folder(dataset).glob("*")) if path.name in pending]
+        latest = ""
+        with suppress(FileNotFoundError):
+            latest = f"; {running[0].name}: {running[0].read_text('utf-8', 'replace')}" if running else ""
+        Progress("runs", total - len(pending), total, f"{len(running)} running{latest}").log()
+
+    def tick() -> None:
+        while not closed.wait(_REFRESH_S):
+            show()
+
+    show()
+    ticker = threading.Thread(target=tick, daemon=True)
+    ticker.start()
+    try:
+        yield ended
+    finally:
+        closed.set()
+        ticker.join()
+        show()

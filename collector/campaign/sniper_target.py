@@ -15,8 +15,15 @@ from collector.dataset import Run
 from collector.errors import InputError
 from collector.execution.workload import Workload
 from collector.sim.installation import Installation, as_words, digest, require_plain, working_folder
-from collector.sim.machine import PAPER_MACHINE, Machine, as_settings, check_names
-from collector.sim.simulation import SimEnd, Simulation, expand_home
+from collector.sim.simulation import (
+    PAPER_MACHINE,
+    Machine,
+    SimEnd,
+    Simulation,
+    as_settings,
+    check_names,
+    expand_home,
+)
 from collector.units import parse_duration_ns
 
 _NO_ROOT = Path("SNIPER_ROOT")  # stands in for it in a dry run

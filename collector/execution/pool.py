@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any, Self
 
 from collector.errors import WattrigError
-from collector.execution.verdict import describe_status
+from collector.execution.workload import describe_status
 from collector.options import Item, Result
 
 

@@ -18,7 +18,7 @@ from pydantic import AfterValidator, BaseModel, PositiveInt
 
 from collector.errors import InputError, WattrigError
 from collector.execution.pool import Pool, TaskLost
-from collector.execution.verdict import quote
+from collector.execution.workload import quote
 from collector.options import Item, Result
 from collector.units import SECOND_NS, parse_duration_ns
 from collector.validation import TABLE

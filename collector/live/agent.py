@@ -7,11 +7,10 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar, cast
+from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Protocol, TypeVar, cast
 
 from collector.agent.channel import END, HEADER, MESSAGE, PONG, Channel, pack, unpack
 from collector.errors import InputError, WattrigError
-from collector.live.transport import Link, LinkError
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -22,6 +21,19 @@ _PINGS_PER_SILENCE = 20
 _PINGS_REMEMBERED = 30
 _MOST_FRAMES_WAITING = 256
 _CLEAN_UP_S = 15.0
+
+
+class LinkError(WattrigError):
+    """A host cannot be reached, or no longer. Trying again may help."""
+
+
+class Link(Protocol):
+    """What a socket and an SSH channel have in common. Standard error arrives mixed in."""
+
+    def sendall(self, data: bytes, /) -> None: ...
+    def recv(self, most_bytes: int, /) -> bytes: ...
+    def settimeout(self, seconds: float | None, /) -> None: ...
+    def shutdown(self, how: int, /) -> None: ...
 
 
 class Frame(NamedTuple):

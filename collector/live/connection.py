@@ -5,9 +5,11 @@ import getpass
 import os
 import re
 import shlex
+import socket
+import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
@@ -19,9 +21,8 @@ from collector import domains, facts
 from collector.agent import login
 from collector.errors import InputError, WattrigError
 from collector.live import agent as host_side
-from collector.live.agent import Agent
+from collector.live.agent import Agent, Link, LinkError
 from collector.live.hosts import Host
-from collector.live.transport import Link, LinkError, start_here
 
 Starter = Callable[[Sequence[str]], AbstractContextManager[Link]]
 
@@ -60,6 +61,27 @@ def _program(*, is_own_python: bool) -> bytes:
     """Our own interpreter finds the agent on disk, and already compiled."""
     finding = f"sys.path.append({str(_PACKAGES)!a})" if is_own_python else _agent_as_source()
     return f"{finding}\nfrom collector.agent.server import serve\nserve({host_side.SILENCE_S})".encode()
+
+
+@contextmanager
+def _start_here(argv: Sequence[str], secret_variables: Collection[str]) -> Iterator[Link]:
+    ours, theirs = socket.socketpair()
+    with theirs:
+        # In a session of its own, Ctrl-C reaches it only as the host's orderly request to stop.
+        process = subprocess.Popen(
+            argv,
+            stdin=theirs.fileno(),
+            stdout=theirs.fileno(),
+            stderr=theirs.fileno(),
+            env={name: value for name, value in os.environ.items() if name not in secret_variables},
+            start_new_session=True,
+        )
+    try:
+        yield ours
+    finally:
+        ours.close()
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(1)
 
 
 def _restore_echo_at_exit() -> None:
@@ -137,7 +159,7 @@ def connect(host: Host) -> Iterator[Agent]:
         if host.is_local:
             if sys.platform != "linux":
                 raise InputError("Recording needs Linux. Name a Linux machine with `hosts=`.")
-            start, python = partial(start_here, secret_variables=host.secret_variables), [sys.executable]
+            start, python = partial(_start_here, secret_variables=host.secret_variables), [sys.executable]
         else:
             from collector.live.ssh import Ssh
 

@@ -1,4 +1,4 @@
-"""From the frames of one run to rows on the run's clock."""
+"""What a recording's frames mean, and how those of one run become rows on the run's clock."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, groupby
@@ -18,9 +18,9 @@ from collector.agent.channel import (
 from collector.arrays import Doubles, Flags, Integers
 from collector.columns import ENABLED, POWER, RUNNING
 from collector.dataset.rows import Rows
+from collector.dataset.schema import Record, Scope, Sensor, Stream
 from collector.errors import WattrigError
 from collector.live.agent import Frame
-from collector.live.layout import FrameLayout, MeterLayout, StreamLayout
 
 # A record's words. Sampled: header, time, count, the group's clock, events..., timer.
 # Polled: header, time, count, enabled, running, events...
@@ -32,6 +32,27 @@ _CLOCK_SLACK_NS = 1_000_000
 _STOPPED_NS = 1_000_000_000
 
 _PERIODS_A_READING_HOLDS = 2
+
+
+class StreamLayout(Record):
+    name: str
+    stream: Stream
+    scope: Scope
+    indexes: list[int]  # a series for each; series are numbered through all streams in turn
+    sampled: bool  # by a kernel timer, rather than read by the agent
+    timed: bool  # rows keep the times enabled and running, since the group may not always be counting
+
+
+class MeterLayout(Record):
+    name: str
+    sensor: Sensor
+    channels: Sequence[tuple[str, int]]  # domain and index
+    cumulative: bool  # joules so far, rather than watts
+
+
+class FrameLayout(Record):
+    streams: list[StreamLayout]
+    meters: list[MeterLayout]
 
 
 def _sample_header(width: int) -> int:

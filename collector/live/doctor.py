@@ -11,18 +11,17 @@ from collector.agent.counters import Access
 from collector.agent.meters import IN_BAND, MeterSpec
 from collector.domains import domain_named
 from collector.errors import InputError, WattrigError
-from collector.events import Event, EventPlan, plan_events, plan_passes, split_names
-from collector.events.pmus import core_pmus, cpus_of
-from collector.events.resolve import UnavailableError
+from collector.events import plan_events, plan_passes
+from collector.events.plan import EventPlan
+from collector.events.resolve import Event, UnavailableError, core_pmus, cpus_of, split_names
 from collector.events.table import FALLBACKS, table_for
 from collector.facts import Facts, FrequencyOffer
 from collector.findings import Finding
 from collector.live.agent import Agent
 from collector.live.connection import connect
-from collector.live.hosts import Host
+from collector.live.hosts import Host, SensorSpec
 from collector.live.lag import measure_lag
 from collector.live.planning import gather_facts, probe_of
-from collector.live.sensors import SensorSpec
 from collector.options import Names, checked
 from collector.units import SECOND_NS, format_duration, parse_duration_ns
 

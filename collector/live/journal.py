@@ -11,14 +11,16 @@ from typing import BinaryIO
 
 from collector.agent.channel import HEADER, STDERR, STDOUT
 from collector.dataset import Dataset, Run
+from collector.dataset.rows import Rows
 from collector.dataset.schema import Record
 from collector.errors import InputError, WattrigError
 from collector.live.agent import Frame, read_frames
-from collector.live.layout import FrameLayout
+from collector.live.decoding import Decoder, FrameLayout
 from collector.live.sink import RunSink
 from collector.options import AnyPath
 
 _SYNC_EVERY_S = 10.0
+_BYTES_REPLAYED_AT_ONCE = 1 << 20
 _RECOVER = "import sys; from collector.live.journal import recover; recover(sys.argv[1])"
 
 
@@ -124,3 +126,15 @@ def recovery_if_killed(dataset: Dataset) -> Iterator[None]:
             yield
         finally:
             guardian.communicate(b"\n")
+
+
+def replay_blocks(journal: AnyPath) -> Iterator[list[Rows]]:
+    """The rows of frames that a `Journal` saved."""
+    with open(journal, "rb") as file:
+        heading, frames = read_journal(file)
+        decoder = Decoder(heading.layout, heading.start_ns)
+        for frame in frames:
+            decoder.add(frame)
+            if decoder.waiting_bytes >= _BYTES_REPLAYED_AT_ONCE:
+                yield decoder.take()
+        yield decoder.finish()

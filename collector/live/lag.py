@@ -12,8 +12,7 @@ from collector.dataset.rows import Rows
 from collector.domains import DOMAINS
 from collector.errors import WattrigError
 from collector.live.decoding import Decoder
-from collector.live.hosts import Host
-from collector.live.sensors import SensorSpec
+from collector.live.hosts import Host, SensorSpec
 from collector.live.session import Session, open_session
 from collector.live.settings import Settings
 from collector.units import SECOND_NS, format_duration, parse_duration_ns

@@ -10,11 +10,10 @@ from collector.arrays import Doubles, Flags, Integers
 from collector.dataset.schema import Sensor
 from collector.domains import DOMAINS
 from collector.errors import InputError, WattrigError
-from collector.events import EventPlan
+from collector.events.plan import EventPlan
 from collector.facts import Facts
 from collector.live.agent import Frame
-from collector.live.decoding import polled_records
-from collector.live.layout import FrameLayout, MeterLayout
+from collector.live.decoding import FrameLayout, MeterLayout, polled_records
 
 _DOMAINS = {str(DOMAINS[name].perf): name for name in ("package", "dram")}
 _JOULES_PER_COUNT = 2**-32

@@ -9,15 +9,14 @@ from collector.agent import checkup, libpfm, machine
 from collector.agent.counters import ANY_CPU, Access, CounterGroup, CounterSeries
 from collector.dataset.schema import Column, Scope, Stream
 from collector.errors import InputError, WattrigError
-from collector.events import Event, EventGroup, EventPlan, Placement, plan_events, plan_passes, split_names
-from collector.events.generic import GENERIC, SOFTWARE
-from collector.events.plan import Probe
-from collector.events.pmus import core_pmus
-from collector.events.table import table_for
+from collector.events import plan_events, plan_passes
+from collector.events.plan import EventGroup, EventPlan, Placement, Probe
+from collector.events.resolve import Event, core_pmus, split_names
+from collector.events.table import GENERIC, SOFTWARE, table_for
 from collector.facts import Encoding, Facts
 from collector.live.agent import Agent
+from collector.live.decoding import StreamLayout
 from collector.live.hosts import Host
-from collector.live.layout import StreamLayout
 from collector.live.settings import Settings
 from collector.units import format_duration
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+import shutil
 import sys
 import threading
 import time
@@ -18,19 +19,24 @@ from collector.agent.workload import Command
 from collector.dataset import Dataset, Run, make_run_id
 from collector.dataset.schema import Status
 from collector.errors import InputError, WattrigError
-from collector.execution.verdict import describe_status
-from collector.live.agent import Frame
+from collector.execution.workload import describe_status
+from collector.live.agent import Frame, LinkError
+from collector.live.decoding import FrameLayout
 from collector.live.hosts import Host
 from collector.live.journal import Heading, JournaledSink, recover, recovery_if_killed
 from collector.live.lag import with_measured_lag
 from collector.live.session import Session, note_ending, open_session
 from collector.live.settings import HostOptions, Settings
 from collector.live.sink import RunSink, load_writer
-from collector.live.size import DiskBudget
-from collector.live.transport import LinkError
 from collector.log import log
 from collector.options import AnyPath, spread
-from collector.units import SECOND_NS, parse_duration_ns
+from collector.units import SECOND_NS, format_bytes, format_duration, parse_duration_ns
+
+_STORED_BYTES_PER_COUNT = 3  # hardware counts are noisy in about their low 20 bits
+_STORED_BYTES_PER_READING = 12
+_STORED_BYTES_PER_RUN = 25_000
+_WORDS_BESIDE_EVENTS = 7  # in the journal
+_WORTH_SHOWING_BYTES = 10_000_000
 
 _FIRST_RETRY_S = 0.5
 _LONGEST_RETRY_S = 20.0
@@ -39,6 +45,43 @@ _POLL_S = 0.05
 _HOSTS_IN_THE_USUAL_FILE_LIMIT = 20
 _MOST_FILES = 65_536
 _SHORTEST_RUN_NS = 100_000_000
+
+
+def projected_bytes(layout: FrameLayout, duration_ns: int, run_ns: int) -> float:
+    """The stored runs, and the journal of the one that is open."""
+    total = _STORED_BYTES_PER_RUN * (1 + duration_ns / run_ns)
+    for each in layout.streams:
+        rows_per_ns, columns = len(each.indexes) / each.stream.shortest_period_ns, len(each.stream.columns)
+        total += rows_per_ns * duration_ns * _STORED_BYTES_PER_COUNT * (columns + 2 + 2 * each.timed)
+        total += rows_per_ns * min(duration_ns, run_ns) * 8 * (columns + _WORDS_BESIDE_EVENTS)
+    for meter in layout.meters:
+        readings = duration_ns / meter.sensor.shortest_period_ns * len(meter.channels)
+        total += readings * _STORED_BYTES_PER_READING
+    return total
+
+
+class DiskBudget:
+    """The free space under a dataset, shared out among the hosts of a recording."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._free = float(shutil.disk_usage(folder).free)
+        self._lock = threading.Lock()
+
+    def reserve(self, host: str, layout: FrameLayout, duration_ns: int, run_ns: int) -> None:
+        size = projected_bytes(layout, duration_ns, run_ns)
+        with self._lock:
+            projection = (
+                f"{format_duration(duration_ns)} of {host} will take about {format_bytes(size)}, "
+                f"and {self._folder} has {format_bytes(self._free)} left."
+            )
+            if size > self._free:
+                raise InputError(
+                    f"{projection} Lower `rate=`, add `per_socket=True`, or choose another disk."
+                )
+            self._free -= size
+        if size > _WORTH_SHOWING_BYTES or duration_ns > run_ns:
+            log.info(projection)
 
 
 @dataclass(frozen=True)

@@ -10,19 +10,20 @@ from typing import TYPE_CHECKING
 
 from collector.agent import counters, perf_stat, recording
 from collector.agent.channel import BEGIN, READINGS, USUAL_BATCH_NS
-from collector.agent.meters.meter import MeterDescription
+from collector.agent.meters import MeterDescription
 from collector.agent.recording import Conclusion
 from collector.agent.workload import Command
+from collector.dataset.rows import Rows
 from collector.dataset.schema import Feature, Run, Sensor
 from collector.domains import containers
 from collector.errors import InputError
 from collector.live.agent import Agent, Frame, Pending
 from collector.live.connection import connect
-from collector.live.hosts import Host
-from collector.live.layout import FrameLayout, MeterLayout
+from collector.live.decoding import Decoder, FrameLayout, MeterLayout
+from collector.live.hosts import Host, SensorSpec
 from collector.live.planning import choose_mode, gather_facts, plan_counters, probe_of
-from collector.live.sensors import SensorSpec
 from collector.live.settings import Settings
+from collector.units import SECOND_NS
 
 if TYPE_CHECKING:
     from collector.live.perf_text import PerfText
@@ -221,3 +222,25 @@ def open_session(
     """Connect and plan, changing nothing. Without the right to count CPUs, a command is counted alone."""
     with ExitStack() as cleanup:
         yield Session(host, settings, cleanup, has_command=has_command, is_long=is_long)
+
+
+def stream_blocks(
+    session: Session,
+    command: Sequence[str] = (),
+    *,
+    duration_ns: int | None = None,
+    every_s: float = 0.1,
+    stop: threading.Event | None = None,
+) -> Iterator[list[Rows]]:
+    """The rows that have come in each `every_s`, until the command or duration ends, or you stop asking."""
+    spec = Command(list(command), session.settings.cpu_list) if command else None
+    runs = session.runs(command=spec, duration_ns=duration_ns, batch_ns=round(every_s * SECOND_NS), stop=stop)
+    start_ns, frames = next(runs)
+    decoder = Decoder(session.layout, start_ns)
+    due = time.monotonic() + every_s
+    for frame in frames:
+        decoder.add(frame)
+        if time.monotonic() >= due and (blocks := decoder.take()):
+            due = time.monotonic() + every_s
+            yield blocks
+    yield decoder.finish()

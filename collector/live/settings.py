@@ -76,8 +76,7 @@ class HostOptions(Options):
     )
 
     def resolve(self) -> list["Host"]:
-        from collector.live.hosts import Host, resolve_hosts
-        from collector.live.sensors import parse_sensors
+        from collector.live.hosts import Host, parse_sensors, resolve_hosts
 
         overrides: dict[str, object] = {"sudo": True} if self.sudo else {}
         if self.sensors is not None:

@@ -14,8 +14,7 @@ from collector.columns import ENABLED, RUNNING
 from collector.dataset import Dataset, Run
 from collector.dataset.rows import Rows
 from collector.live.agent import Frame
-from collector.live.decoding import Decoder
-from collector.live.layout import FrameLayout
+from collector.live.decoding import Decoder, FrameLayout
 
 LONGEST_LINE = 1 << 16
 

@@ -19,7 +19,7 @@ import paramiko
 from paramiko.pkey import UnknownKeyType
 
 from collector.errors import InputError, WattrigError
-from collector.live.transport import Link, LinkError
+from collector.live.agent import Link, LinkError
 
 _CONNECT_TIMEOUT_S = 15
 _DEEPEST_NESTING = 16

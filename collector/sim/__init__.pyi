@@ -1,4 +1,4 @@
-from collector.sim.diagnosis import diagnose as diagnose
+from collector.sim.driver import diagnose as diagnose
 from collector.sim.importing import import_result as import_result
 from collector.sim.installation import Installation as Installation
 from collector.sim.repricing import Repriced as Repriced

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from collector.execution.verdict import quote
+from collector.execution.workload import quote
 from collector.sim.database import Database
 from collector.sim.epochs import BadResult, Epochs
 from collector.sim.results import Result, ends_before_its_programs

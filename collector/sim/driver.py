@@ -1,33 +1,44 @@
-"""Running one simulation and storing it."""
+"""Running one simulation and storing it, and trying an installation out with a short one."""
 
 import json
 import platform
 import shutil
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
 from collector.columns import FREQUENCY, VOLTAGE
 from collector.dataset import Dataset, Run, Span
 from collector.dataset.writer import RunWriter
+from collector.errors import WattrigError
 from collector.execution.supervise import Limits, supervise
-from collector.execution.verdict import describe_status, judge, last_line, quote
+from collector.execution.workload import Workload, describe_status, judge, last_line, quote
+from collector.findings import Finding
+from collector.options import AnyPath, checked
 from collector.sim.checks import check_ending, check_epochs, check_output, first_failure
 from collector.sim.config import Config
 from collector.sim.database import Database
 from collector.sim.epochs import NS_FS, TEMPERATURE, BadResult, Epochs, describe_machine, write_epochs
 from collector.sim.importing import keep_machine, keep_output
-from collector.sim.installation import working_folder
+from collector.sim.installation import Installation, private_directory, working_folder
 from collector.sim.logs import read_gauges
-from collector.sim.mcpat import Mcpat
-from collector.sim.pricing import Pricer, SampledEpochs
+from collector.sim.pricing import Mcpat, Pricer, SampledEpochs
 from collector.sim.results import CONSOLE, Result, ends_before_its_programs
-from collector.sim.simulation import BASH_START, BASH_START_FILE, RECORDER, Simulation, expand_home
+from collector.sim.simulation import (
+    BASH_START,
+    BASH_START_FILE,
+    PAPER_MACHINE,
+    RECORDER,
+    Machine,
+    Simulation,
+    expand_home,
+)
 from collector.sim.snapshots import logged_by_epoch, settle_energy
 from collector.sim.statistics import CLOCK, COUNTED, WANTED
 from collector.units import format_duration
@@ -37,6 +48,10 @@ _GRACE_S = 2  # for the rest of an error message
 # two epochs, so a short run gets one: for the longest of the opening spans that it completed.
 _OPENING_SPANS = [range(count) for count in (1, 2, 4, 16, 64)]
 _LATER_SPANS = [range(epoch, epoch + 1) for epoch in (255, 1023, 4095, 16383)]
+
+_TRIAL_LIMIT_NS = 300_000
+_TRIAL_TIMEOUT_S = 300
+_SUITES = ("parsec", "splash2", "npb")
 
 
 def simulate(
@@ -276,3 +291,49 @@ def _sampled_spans(count: int) -> dict[range, tuple[str, str]]:
     opening = [span for span in _OPENING_SPANS if span.stop <= count]
     later = [span for span in _LATER_SPANS if span.stop <= count]
     return {span: (f"wattrig-{span.start}", f"wattrig-{span.stop}") for span in [opening[-1], *later]}
+
+
+@checked
+def diagnose(root: AnyPath, *, image: str | None = None, prefix: str | Sequence[str] = ()) -> list[Finding]:
+    """Check the files, then simulate three epochs on the paper's machine and price them."""
+    installation = Installation.at(root, image, prefix)
+    try:
+        installation.check()
+    except WattrigError as error:
+        return [Finding("simulator", "problem", str(error))]
+    findings = [
+        Finding("simulator", "ok", f"{installation.root} is built and has McPAT."),
+        _suites(installation),
+    ]
+    try:
+        run = _short_simulation(installation)
+    except WattrigError as error:
+        return [*findings, Finding("simulation", "problem", str(error))]
+    if run.status == "failed":
+        fix = "Fix that, then check that the simulator's own `run-sniper --sift -- /bin/ls` works."
+        return [*findings, Finding("simulation", "problem", run.cause or "", fix)]
+    seconds, pricing = run.details["simulation_seconds"], run.details["pricing"]
+    findings.append(Finding("simulation", "ok", f"Three epochs on {run.machine} took {seconds:.0f} s."))
+    if pricing["method"] != "coefficients":
+        slow = "It is not linear, so it will be called for every epoch."
+        return [*findings, Finding("mcpat", "warning", slow)]
+    agreement = f"Probed coefficients match McPAT to {1000 * pricing['largest_error_w']:.2g} mW."
+    return [*findings, Finding("mcpat", "ok", agreement)]
+
+
+def _suites(installation: Installation) -> Finding:
+    folder = installation.benchmarks_root
+    if suites := [name for name in _SUITES if (folder / "run-sniper").exists() and (folder / name).is_dir()]:
+        return Finding("benchmarks", "ok", f"The launcher knows {', '.join(suites)}.")
+    fix = "In a campaign, set `benchmarks` to the launcher's folder, or a suite's `root` to your own build."
+    return Finding("benchmarks", "warning", f"There is no benchmark launcher in {folder}.", fix)
+
+
+def _short_simulation(installation: Installation) -> Run:
+    program = Workload("doctor/checksum", argv=("sha256sum", str(installation.root / "lib/sniper")))
+    with TemporaryDirectory(dir=private_directory()) as scratch:
+        machine = Machine.load(PAPER_MACHINE, Path(scratch))
+        simulation = Simulation(
+            installation, (program,), machine, machine.resolve(installation), limit_ns=_TRIAL_LIMIT_NS
+        )
+        return simulate(simulation, Run(run_id="doctor"), Dataset.create(scratch), Limits(_TRIAL_TIMEOUT_S))

@@ -17,9 +17,8 @@ from collector.sim.database import Catalogue
 from collector.sim.epochs import Epochs, read_epochs, write_epochs
 from collector.sim.importing import CATALOGUE_FILE, CONFIG_FILE, keep_machine
 from collector.sim.installation import Installation, private_directory
-from collector.sim.mcpat import Mcpat
 from collector.sim.notes import is_about_power
-from collector.sim.pricing import Pricer
+from collector.sim.pricing import Mcpat, Pricer
 from collector.sim.statistics import INSTRUCTIONS
 
 _VOLTS_RANGE = (0.3, 2.0)

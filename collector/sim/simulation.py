@@ -1,16 +1,30 @@
-"""What to simulate, and the command that does it."""
+"""What to simulate, on which machine, and the command that does it."""
 
 import os
+import re
 import shlex
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
-from collector.errors import InputError
+from collector.dataset.schema import Scalar
+from collector.errors import InputError, unknown
 from collector.execution.workload import Workload
-from collector.sim.config import Config
-from collector.sim.installation import Installation
-from collector.sim.machine import DEFAULTS_FILE, MACHINE_FILE, Machine, check_settings, reads_power
+from collector.files import shipped
+from collector.sim.config import FREQUENCY_GHZ, Config
+from collector.sim.installation import DEEPEST_INCLUDE, Installation, includes_of
+
+PAPER_MACHINE = "gainestown-16core"
+DEFAULTS_FILE, MACHINE_FILE = "defaults.cfg", "machine.cfg"
+THERMAL = "periodic_thermal/enabled"
+
+_MHZ_RANGE = (100, 10_000)
+_SHORTEST_EPOCH_NS = 1000
+_THERMAL_FILES = [f"periodic_thermal/{key}" for key in ("floorplan", "inactive_power_file", "thermal_model")]
 
 SimEnd = Literal["first", "last", "last-restart"]
 
@@ -19,6 +33,122 @@ RECORDER = "recorder.py"
 # PARSEC's `parsecmgmt` logs into its own tree if `create_log` is TRUE, and has no option against it.
 # Bash reads this file first, and then turns whatever is assigned to that variable into lower case.
 BASH_START_FILE, BASH_START = "bash-start.sh", "declare -l create_log\n"
+
+
+@cache
+def _defaults() -> Config:
+    return Config.parse(shipped(f"simconfigs/{DEFAULTS_FILE}").read_text(encoding="utf-8"), DEFAULTS_FILE)
+
+
+@dataclass(frozen=True)
+class Machine:
+    """wattrig's defaults, the simulator's files that it includes, and its own settings."""
+
+    name: str
+    includes: tuple[str, ...]  # files in the simulator's `config/`
+    settings: Config
+
+    @classmethod
+    def load(cls, name: str, folder: Path, depth: int = 0) -> Self:
+        """A file in `folder`, else one that ships with wattrig, else one of the simulator's."""
+        places = [folder / os.path.expanduser(name), shipped("simconfigs") / name]
+        candidates = (file for place in places for file in (place, Path(f"{place}.cfg")))
+        path = next(filter(Path.is_file, candidates), None)
+        if path is None:
+            if not re.fullmatch(r"[\w-]+", name):
+                raise InputError(f"The machine file {places[0]} does not exist.")
+            ours = [file.stem for file in shipped("simconfigs").glob("*-*.cfg")]
+            if get_close_matches(name, ours, cutoff=0.85):
+                raise unknown("machine", name, ours)
+            return cls(name, (name,), Config())
+        if depth > DEEPEST_INCLUDE:
+            raise InputError(
+                f"{path} includes itself. Give it a name that the simulator's files do not have."
+            )
+        text = path.read_text(encoding="utf-8-sig", errors="replace")
+        includes: list[str] = []
+        settings = Config()
+        for included in includes_of(text):
+            part = cls.load(included, path.parent, depth + 1)
+            includes, settings = [*includes, *part.includes], settings | part.settings
+        return cls(path.stem, tuple(includes), settings | Config.parse(text, str(path)))
+
+    def __or__(self, changes: Config) -> "Machine":
+        return Machine(self.name, self.includes, self.settings | changes)
+
+    def resolve(self, installation: Installation | None) -> Config:
+        """What the simulator will use. With no installation, only as much as is known without one."""
+        if installation is None:
+            return _defaults() | self.settings
+        config = installation.config("base") | _defaults()
+        for name in self.includes:
+            config |= installation.config(name)
+        return config | self.settings
+
+    def write(self, folder: Path, config: Config, installation: Installation) -> Config:
+        """Write the run's files. Returns the settings that its `sim.cfg` must show."""
+        # These paths work only from a folder just inside the simulator's root.
+        relative = {key: config.get(key) for key in _THERMAL_FILES if config.get(key).startswith("../")}
+        rooted = {key: str(installation.root / path.removeprefix("../")) for key, path in relative.items()}
+        settings = self.settings | Config(rooted)
+        (folder / DEFAULTS_FILE).write_text(_defaults().dump(), encoding="utf-8")
+        lines = [f"#include {name}\n" for name in self.includes]
+        (folder / MACHINE_FILE).write_text("".join(lines) + settings.dump(), encoding="utf-8")
+        return Config({key: config.get(key) for key in _defaults().defaults}) | settings
+
+
+def as_settings(frequency_mhz: int | None, overrides: Mapping[str, Scalar]) -> Config:
+    if frequency_mhz and FREQUENCY_GHZ in overrides:
+        raise InputError(f"Both `frequencies` and {FREQUENCY_GHZ} are given. Keep one.")
+    settings = Config({FREQUENCY_GHZ: str(frequency_mhz / 1000)} if frequency_mhz else {})
+    for key, value in overrides.items():
+        text = str(value)
+        if not text.isprintable() or re.search(r'["#;]', text):
+            raise InputError(f"The value {text!r} of {key} has characters that Sniper's files cannot hold.")
+        settings.set(key, text)
+    return settings
+
+
+def check_names(names: Iterable[str], installation: Installation | None, own: Sequence[str]) -> None:
+    """The simulator accepts any key without complaint, so only a list catches a misspelling."""
+    lines = shipped("simconfigs/known-settings.txt").read_text(encoding="utf-8").splitlines()[1:]
+    known = {f"{section}/{key}" for section, *keys in map(str.split, lines) for key in keys}
+    known.update(installation.config("base").names if installation else ())
+    for name in names:
+        if name not in known and not any(fnmatchcase(name, pattern) for pattern in own):
+            error = unknown("simulator setting", name, known)
+            raise InputError(f"{error} If your own code reads it, list it in `own_settings`.")
+
+
+def reads_power(config: Config) -> bool:
+    """Whether HotSpot or a policy of the `open` scheduler needs power while the simulation runs."""
+    if config.get(THERMAL) == "true":
+        return True
+    policies = [
+        config.get(f"scheduler/open/{key}", "off") for key in ("logic", "dvfs/logic", "migration/logic")
+    ]
+    return config.get("scheduler/type") == "open" and policies != ["first_unused", "off", "off"]
+
+
+def check_settings(config: Config, epoch_ns: int) -> None:
+    """Refuse what would make the simulator abort, or spoil the epochs."""
+    if epoch_ns < _SHORTEST_EPOCH_NS:
+        raise InputError("The epoch must be at least 1us.")
+    for text in [config.get(FREQUENCY_GHZ), *config.lists.get(FREQUENCY_GHZ, ())]:
+        if text and not _MHZ_RANGE[0] <= Config({FREQUENCY_GHZ: text}).nominal_mhz <= _MHZ_RANGE[1]:
+            raise InputError(f"A simulated core cannot run at {text} GHz. Choose from 0.1 to 10 GHz.")
+    stop = _whole_number(config, "network/emesh_hop_by_hop/concentration")
+    if config.get("network/memory_model_1") == "emesh_hop_by_hop" and config.cores % stop:
+        raise InputError(f"{config.cores} cores do not fill a mesh with {stop} cores at each stop.")
+    if epoch_ns % (quantum := _whole_number(config, "clock_skew_minimization/barrier/quantum")):
+        raise InputError(f"The epoch must be a multiple of the simulator's quantum of {quantum} ns.")
+    has_dvfs = config.get("scheduler/type") == "open" and config.get("scheduler/open/dvfs/logic") != "off"
+    if has_dvfs and _whole_number(config, key := "scheduler/open/dvfs/dvfs_epoch") % epoch_ns:
+        raise InputError(f"{key} must be a multiple of the epoch, so that an epoch has one frequency.")
+
+
+def _whole_number(config: Config, key: str) -> int:
+    return max(int(config.number(key)), 1) if config.get(key) else 1
 
 
 @dataclass(frozen=True)

@@ -1,24 +1,135 @@
 """Turning blocks of rows, which arrive out of step, into one reading for each interval."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from collector.columns import POWER
+from collector.arrays import Doubles, Flags, Integers
+from collector.columns import ENABLED, POWER, RUNNING
+from collector.dataset import features
+from collector.dataset.align import Aligned
 from collector.dataset.power import PowerTarget
+from collector.dataset.reader import StreamReader
 from collector.dataset.rows import Rows
 from collector.dataset.run_reader import RunReader
-from collector.dataset.schema import Run, Summary
-from collector.dataset.selection import TableSpec
-from collector.live.layout import FrameLayout, MeterLayout
+from collector.dataset.schema import Run, Sensor, Stream, Summary
+from collector.dataset.selection import TableSpec, columns_at, streams_at
+from collector.errors import InputError
+from collector.live.decoding import FrameLayout, MeterLayout, StreamLayout
 from collector.modeling.model import Model
-from collector.units import SECOND_NS
-from collector.watching.backlog import Backlog
-from collector.watching.estimator import Estimator
+from collector.units import SECOND_NS, listed
+
+Amounts = Mapping[str, Doubles]  # each is units × windows
+
+_NEGLIGIBLE_W = 1e-9
 
 _PATIENCE_NS = 2 * SECOND_NS  # with a CPU or a sensor that has gone quiet
 _ESTIMATES_AT_ONCE = 100_000
+
+
+class Backlog(StreamReader):
+    """The rows of a live stream that are still needed, for the table's own reader to read."""
+
+    def __init__(self, stream: Stream | Sensor, names: list[str]) -> None:
+        super().__init__(stream, names)
+        self.reached_ns = np.zeros(len(self.series), np.int64)
+        self._blocks: list[tuple[int, int, Rows]] = []  # each with its first and last time
+        self._latest: tuple[Integers, Aligned] | None = None
+
+    def add(self, rows: Rows) -> None:
+        if rows.label in self.stream.summary.series:
+            rows = rows.shifted(-self._lag_ns)
+            ends = rows.stop[[part.stop - 1 for part in rows.series.values()]]
+            self.reached_ns[[self.series[rows.label, index] for index in rows.series]] = ends
+            self._blocks.append((rows.start.min(), ends.max(), rows))
+
+    def blocks(self, names: Sequence[str], start: int, end: int) -> Iterable[Rows]:
+        """Nothing before `end` can be had again."""
+        inside = [rows for first, last, rows in self._blocks if first < end and last > start]
+        self._blocks = [block for block in self._blocks if block[1] > end]
+        return inside
+
+    def align(
+        self, edges: Integers, averaged: Mapping[str, bool], labels: Container[str] | None = None
+    ) -> Aligned:
+        """The same windows may be read twice: for each socket, and for each of its cores."""
+        if self._latest is None or self._latest[0] is not edges:
+            self._latest = edges, super().align(edges, averaged, labels)
+        return self._latest[1]
+
+
+def _mean_over_time(values: Doubles) -> Doubles:
+    known = np.isfinite(values)
+    return np.asarray(values.sum(axis=1, where=known) / known.sum(axis=1).clip(1))
+
+
+class Estimator:
+    """Each CPU's watts from its counts, for a model of any level. `gauges` are what is not counted."""
+
+    def __init__(
+        self, model: Model, run: Run, streams: Sequence[StreamLayout], gauges: Mapping[str, float]
+    ) -> None:
+        self._model, self._gauges = model, gauges
+        formulas = (features.as_defined_by(run, feature) for feature in model.features)
+        needed = {name for formula in formulas for name in features.inputs(formula)} - gauges.keys()
+        counted = {
+            each.name: each.stream.model_copy(update={"summary": Summary(series={each.scope: each.indexes})})
+            for each in streams
+            if needed & each.stream.columns.keys()
+        }
+        self._run = run = run.model_copy(update={"counters": counted, "sensors": {}, "activity": None})
+        if lacking := sorted(needed - columns_at([run], model.level).keys()):
+            raise InputError(
+                f"The model needs {listed(lacking)} for each {model.level}, which is not counted. "
+                "Name the events with `events=`, or train a model on a recording of this machine."
+            )
+        if not streams_at(run, "core"):
+            raise InputError("The model uses no counter of the cores, so it cannot tell their power.")
+        turns = {each.name: [ENABLED, RUNNING] if each.timed else [] for each in streams}
+        self.backlogs = {
+            name: Backlog(stream, [*stream.columns, *turns[name]])
+            for name, stream in streams_at(run, model.level).items()
+        }
+        self._of_units, self._of_cpus = (
+            RunReader(run, TableSpec(level=level, target=None), needed, lambda name, _: self.backlogs[name])
+            for level in (model.level, "core")
+        )
+        self.cpus, self.shares_out = self._of_cpus.units, model.level != "core"
+        containers = [self._of_units.container("core", cpu, model.level) for cpu in self.cpus]
+        self._unit_of_cpu = np.searchsorted(self._of_units.units, containers)
+
+    def watts(self, edges: Integers) -> tuple[Doubles, Flags]:
+        """CPUs × windows, and which estimates rest on a feature outside its training range."""
+        of_units, seconds = self._of_units.read(edges).counters, (edges[1] - edges[0]) / SECOND_NS
+        watts, is_outside = self._predict(of_units, seconds)
+        if not self.shares_out:
+            return watts, is_outside
+        shares = self._shares(self._of_cpus.read(edges).counters, of_units, seconds)
+        return watts[self._unit_of_cpu] * shares[:, None], is_outside[self._unit_of_cpu]
+
+    def _predict(self, counts: Amounts, seconds: float) -> tuple[Doubles, Flags]:
+        shape: tuple[int, ...] = next(iter(counts.values())).shape
+        raw = {**counts, **{name: np.broadcast_to(value, shape) for name, value in self._gauges.items()}}
+        columns = features.derived(self._model.features, self._run, raw, np.broadcast_to(seconds, shape))
+        x = np.array(list(columns.values()), np.float32).reshape(len(columns), -1).T
+        watts = np.asarray(self._model.predict(x), np.float64)
+        return watts.reshape(shape), self._model.out_of_range(x).reshape(shape)
+
+    def _shares(self, of_cpus: Amounts, of_units: Amounts, seconds: float) -> Doubles:
+        """Idle power is split evenly, and the rest by what each CPU's counts alone would add to it."""
+        unit = self._unit_of_cpu
+        cases = {}  # for each CPU: its unit idle, with that CPU's counts alone, and with all counts
+        for name, values in of_cpus.items():
+            own = _mean_over_time(values)
+            cases[name] = np.array([0 * own, own, np.bincount(unit, own)[unit]])
+        for name in of_units.keys() - of_cpus.keys():
+            cases[name] = np.tile(_mean_over_time(of_units[name])[unit], (3, 1))
+        (idle, alone, together), _ = self._predict(cases, seconds)
+        even = 1 / np.bincount(unit)[unit]
+        gain = np.nan_to_num(alone - idle).clip(0) + _NEGLIGIBLE_W
+        idle_part = np.nan_to_num(idle / together.clip(_NEGLIGIBLE_W), nan=1).clip(0, 1)
+        return np.asarray(idle_part * even + (1 - idle_part) * gain / np.bincount(unit, gain)[unit])
 
 
 @dataclass(frozen=True)

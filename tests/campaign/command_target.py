@@ -7,7 +7,7 @@ from pathlib import Path
 
 from collector.campaign import PreparedTarget, Target
 from collector.execution.supervise import supervise
-from collector.execution.verdict import judge
+from collector.execution.workload import judge
 
 
 class CommandTarget(Target):

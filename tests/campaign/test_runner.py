@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from collector.campaign import plan_campaign, progress, run_campaign
+from collector.campaign import plan_campaign, run_campaign, runner
 from collector.dataset import Dataset
 from collector.errors import InputError
 from tests.execution.processes import alive, pids_in
@@ -98,10 +98,10 @@ def test_from_python_it_logs_and_prints_nothing(campaign, tmp_path, caplog, capf
 
 
 def test_time_left_is_in_whole_minutes(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=itertools.count(0, 1700).__next__))
+    monkeypatch.setattr(runner, "time", SimpleNamespace(monotonic=itertools.count(0, 1700).__next__))
     with (
         caplog.at_level(logging.INFO, "wattrig"),
-        progress.following(Dataset.create(tmp_path), "abc") as ended,
+        runner._following(Dataset.create(tmp_path), "abc") as ended,
     ):
         ended("a")
     assert caplog.messages == ["[1/3] a FAILED, about 57 min left"]

@@ -8,7 +8,7 @@ from collector.campaign import plan_campaign, run_campaign
 from collector.campaign.suites import Suites
 from collector.dataset import Dataset
 from collector.errors import InputError
-from collector.execution.verdict import judge
+from collector.execution.workload import judge
 from collector.files import shipped
 
 SUITES = sorted(path.stem for path in shipped("benchmarks/suites").glob("*.toml"))

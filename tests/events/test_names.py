@@ -3,7 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from collector.errors import InputError
-from collector.events import Encoding, plan_events, split_names, type_facts
+from collector.events import plan_events, type_facts
+from collector.events.resolve import split_names
+from collector.facts import Encoding
 from tests.events.machines import broadwell, columns, machine, pmu, virtual
 
 

@@ -1,7 +1,6 @@
 import pytest
 
-from collector.execution.verdict import judge
-from collector.execution.workload import Workload
+from collector.execution.workload import Workload, judge
 
 CHECKED = Workload("s/p", threads=2, success="GOOD", failure="BAD", figures={"threads": r"threads (\S+)"})
 

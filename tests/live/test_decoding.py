@@ -12,8 +12,14 @@ from collector.agent.channel import END, HEADER, READINGS, SAMPLES
 from collector.dataset import Column, Dataset, Run, Sensor, Stream
 from collector.errors import WattrigError
 from collector.live.agent import Frame, read_frames
-from collector.live.decoding import MeterDecoder, SeriesDecoder, polled_records
-from collector.live.layout import FrameLayout, MeterLayout, StreamLayout
+from collector.live.decoding import (
+    FrameLayout,
+    MeterDecoder,
+    MeterLayout,
+    SeriesDecoder,
+    StreamLayout,
+    polled_records,
+)
 from collector.live.sink import RunSink
 from tests.live.helpers import assert_gapless, stored
 

@@ -10,7 +10,7 @@ import pytest
 from collector import agent as agent_package
 from collector.agent import checkup, cpufreq
 from collector.live import Host, Settings, connect, record
-from collector.live.sensors import parse_sensors
+from collector.live.hosts import parse_sensors
 from tests.live.helpers import stored
 from tests.rigs import bmc, redfish
 from tests.rigs.foreign import foreign_python

@@ -3,7 +3,7 @@ import pytest
 
 from collector.errors import WattrigError
 from collector.live import Host, lag
-from collector.live.sensors import SensorSpec, parse_sensors
+from collector.live.hosts import SensorSpec, parse_sensors
 
 EDGES_S = np.array([10, 20.37, 31.11, 41.11, 51.48, 62.22])
 

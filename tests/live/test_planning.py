@@ -7,8 +7,7 @@ from collector.agent.counters import Access
 from collector.errors import InputError, WattrigError
 from collector.live import Host, Settings
 from collector.live.agent import Frame
-from collector.live.decoding import Decoder
-from collector.live.layout import FrameLayout
+from collector.live.decoding import Decoder, FrameLayout
 from collector.live.perf_text import PerfText, rapl_through_perf
 from collector.live.planning import choose_mode, plan_counters
 from tests.events.machines import broadwell, hybrid

@@ -3,7 +3,7 @@ from pydantic import ValidationError
 
 from collector.agent.meters import MeterSpec
 from collector.errors import InputError
-from collector.live.sensors import SensorSpec, parse_sensors
+from collector.live.hosts import SensorSpec, parse_sensors
 
 
 @pytest.mark.parametrize(

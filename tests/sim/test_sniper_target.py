@@ -8,7 +8,7 @@ import pytest
 from collector.campaign import plan_campaign
 from collector.errors import InputError
 from collector.files import shipped
-from collector.sim.machine import Machine
+from collector.sim.simulation import Machine
 from tests.sim.helpers import write_campaign
 
 FFT = 'workloads = "splash2/fft"\n'

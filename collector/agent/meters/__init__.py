@@ -1,13 +1,139 @@
 """Power sources. Each kind is a module here with `open_meter(spec, root)`, and any `KEYS` of its own."""
 
+import abc
 import importlib
-from typing import List, Optional, Sequence, Tuple
+import re
+from typing import List, NamedTuple, Optional, Sequence, Tuple
 
-from collector.agent.meters.meter import SECOND_NS, AbsentError, Meter, MeterError, MeterSpec
+from collector.domains import DOMAINS
 
-__all__ = ["IN_BAND", "AbsentError", "Meter", "MeterError", "MeterSpec", "open_meter", "open_meters"]
+Channel = Tuple[str, int]  # domain and index
+Reading = List[Optional[float]]
+
+MILLISECOND_NS = 1000000
+SECOND_NS = 1000 * MILLISECOND_NS
+NODE = ("node", 0)
+
+_MOST_LISTED = 60
+_NO_READING = 0xFFFF
+_WATTS = re.compile(r"\+?(\d+(?:\.\d*)?(?:[eE][-+]?\d{1,2})?)\s*(?:([mk]?)[wW](?:atts?)?)?")
+_PREFIXES = {"m": 1e-3, "k": 1e3}
+
 
 IN_BAND = ("rapl", "occ", "hwmon", "bmc")  # the kinds that can be found unasked, best first
+
+
+class MeterSpec(NamedTuple):
+    """A sensor as the user named it. It holds the password, so it is never stored."""
+
+    kind: str
+    name: Optional[str] = None
+    period_s: Optional[float] = None
+    timeout_s: float = 5.0
+    sensor: Sequence[str] = ()
+    domain: Optional[str] = None
+    address: str = ""
+    user: str = ""
+    password: str = ""
+    cipher: Optional[int] = None
+    ca_text: Optional[str] = None
+    fingerprint: str = ""
+    command: Sequence[str] = ()
+
+
+class MeterDescription(NamedTuple):
+    """What the host needs to know of a `Meter`."""
+
+    name: str
+    source: str
+    channels: Sequence[Channel]
+    cumulative: bool
+    slow: bool
+    period_ns: int
+    resolution_ns: int
+    longest_period_ns: Optional[int]
+
+
+class MeterError(Exception):
+    """A meter that exists cannot be used."""
+
+    def __init__(self, found: str, fix: str) -> None:
+        super().__init__(found + " " + fix)
+        self.found, self.fix = found, fix
+
+
+class AbsentError(MeterError):
+    """The machine has no such meter."""
+
+
+class Meter(abc.ABC):
+    name = ""  # of its file in the dataset
+    source = ""  # what is read; never holds a password
+    channels: Sequence[Channel] = (NODE,)
+    cumulative = False  # joules since opening, not watts
+    slow = False  # a read can take long, so it needs a thread of its own
+    period_ns = SECOND_NS  # the usual interval between reads, and of table rows
+    resolution_ns = SECOND_NS  # how often the sensor refreshes; reading faster adds nothing
+    longest_period_ns: Optional[int] = None  # reading more slowly could miss a counter's wrap
+
+    @abc.abstractmethod
+    def read(self) -> Reading:
+        """A value for each channel, None where it is unknown. Energy across a None is unknown too."""
+
+    def moment(self, asked_ns: int, answered_ns: int) -> int:
+        """When, during a slow read, the reading was taken."""
+        return (asked_ns + answered_ns) // 2
+
+    def close(self) -> None:  # noqa: B027
+        """Also ends a read that another thread is waiting on."""
+
+    def describe(self) -> MeterDescription:
+        return MeterDescription._make(getattr(self, name) for name in MeterDescription._fields)
+
+
+def plausible_watts(value: object) -> Optional[float]:
+    """Firmware says 0 or all ones when it has no reading; nothing that is running draws either."""
+    if isinstance(value, bool) or not isinstance(value, (int, float)):
+        return None
+    return float(value) if 0 < value < DOMAINS["node"].most_w and value != _NO_READING else None
+
+
+def total_watts(parts: Sequence[Optional[float]]) -> Optional[float]:
+    """A part, such as a supply on standby, may draw nothing; but it must be known."""
+    known = [part for part in parts if part is not None and (part == 0 or plausible_watts(part))]
+    return plausible_watts(sum(known)) if len(known) == len(parts) else None
+
+
+def choose(spec: MeterSpec, device: str, names: Sequence[str], totals: Sequence[int]) -> List[int]:
+    """Positions in `names`: those asked for, or else the only one of `totals`. Never all: sensors overlap."""
+    if not names:
+        raise AbsentError(f"{device} has no power sensor.", "Use another kind of sensor.")
+    labels = [
+        name if names.count(name) == 1 else f"{name}#{names[:i].count(name) + 1}"
+        for i, name in enumerate(names)
+    ]
+    fix = "Name one, as in `sensors='{}:{}'`, or several to add up. There are: {}.".format(
+        spec.kind, labels[totals[0] if totals else 0], ", ".join(labels[:_MOST_LISTED])
+    )
+    wanted = spec.sensor
+    if not wanted and len(totals) != 1:
+        raise MeterError(f"It is not clear which sensor of {device} gives the whole node's power.", fix)
+    folded = [label.casefold() for label in labels]
+    for name in wanted:
+        if name.casefold() not in folded:
+            problem = "several sensors" if name in names else "no power sensor"
+            raise MeterError(f"{device} has {problem} named {name!r}.", fix)
+    return sorted({folded.index(name.casefold()) for name in wanted}) or list(totals)
+
+
+def chosen_channel(spec: MeterSpec) -> Channel:
+    return (spec.domain or "node", 0)
+
+
+def parse_watts(text: str) -> Optional[float]:
+    """A number alone, or with a unit of power."""
+    match = _WATTS.fullmatch(text.strip())
+    return float(match.group(1)) * _PREFIXES.get(match.group(2), 1) if match else None
 
 
 def open_meter(spec: MeterSpec, root: str = "/") -> Meter:

@@ -2,11 +2,11 @@
 
 import contextlib
 
+from collector.agent.meters import Meter, MeterSpec
 from collector.agent.meters.child import ChildError
 from collector.agent.meters.dcmi import DcmiMeter
 from collector.agent.meters.ipmi import SensorMeter
 from collector.agent.meters.ipmitool import IPMITOOL_KEYS, Ipmitool
-from collector.agent.meters.meter import Meter, MeterSpec
 
 KEYS = (*IPMITOOL_KEYS, "sensor", "domain")
 

@@ -5,8 +5,7 @@ import time
 from typing import List
 
 from collector.agent import login
-from collector.agent.meters.child import Child, ChildError
-from collector.agent.meters.meter import (
+from collector.agent.meters import (
     Meter,
     MeterError,
     MeterSpec,
@@ -15,6 +14,7 @@ from collector.agent.meters.meter import (
     parse_watts,
     plausible_watts,
 )
+from collector.agent.meters.child import Child, ChildError
 
 KEYS = ("command", "domain", "timeout", "on_gateway")
 _TIME_TO_EXIT_S = 0.5

@@ -3,9 +3,9 @@
 import struct
 from typing import Optional
 
+from collector.agent.meters import Meter, MeterError, MeterSpec, Reading, plausible_watts
 from collector.agent.meters.child import ChildError
 from collector.agent.meters.ipmitool import IPMITOOL_KEYS, Ipmitool
-from collector.agent.meters.meter import Meter, MeterError, MeterSpec, Reading, plausible_watts
 
 KEYS = IPMITOOL_KEYS
 # Get Power Reading, raw, since ipmitool's text for it varies between versions.

@@ -4,9 +4,7 @@ import os
 import re
 from typing import Dict, List, NamedTuple, Optional
 
-from collector.agent.meters.energy import Counter, EnergyMeter, open_sensor
-from collector.agent.meters.files import FileMeter
-from collector.agent.meters.meter import (
+from collector.agent.meters import (
     MILLISECOND_NS,
     NODE,
     SECOND_NS,
@@ -18,6 +16,7 @@ from collector.agent.meters.meter import (
     choose,
     chosen_channel,
 )
+from collector.agent.meters.files import Counter, EnergyMeter, FileMeter, open_sensor
 from collector.agent.sysfs import find, read_int, read_text
 
 KEYS = ("sensor", "domain")

@@ -4,9 +4,7 @@ import re
 import tempfile
 from typing import List, Optional, Tuple
 
-from collector.agent.meters.child import ChildError
-from collector.agent.meters.ipmitool import IPMITOOL_KEYS, Ipmitool
-from collector.agent.meters.meter import (
+from collector.agent.meters import (
     Meter,
     MeterError,
     MeterSpec,
@@ -16,6 +14,8 @@ from collector.agent.meters.meter import (
     parse_watts,
     total_watts,
 )
+from collector.agent.meters.child import ChildError
+from collector.agent.meters.ipmitool import IPMITOOL_KEYS, Ipmitool
 
 KEYS = (*IPMITOOL_KEYS, "sensor", "domain")
 _TOTAL = re.compile(

@@ -6,8 +6,8 @@ import shutil
 import time
 from typing import List
 
+from collector.agent.meters import AbsentError, MeterError, MeterSpec
 from collector.agent.meters.child import Child, ChildError
-from collector.agent.meters.meter import AbsentError, MeterError, MeterSpec
 
 IPMITOOL_KEYS = ("address", "user", "password_env", "timeout", "cipher")
 

@@ -4,8 +4,8 @@ import os
 from typing import Dict, List, Optional, Tuple
 
 from collector.agent import machine
-from collector.agent.meters.energy import Counter, EnergyMeter
-from collector.agent.meters.meter import AbsentError, Channel, Meter, MeterError, MeterSpec
+from collector.agent.meters import AbsentError, Channel, Meter, MeterError, MeterSpec
+from collector.agent.meters.files import Counter, EnergyMeter
 from collector.agent.sysfs import read_int
 
 # The register that gives the unit, and those of the domains.

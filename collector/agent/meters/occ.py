@@ -3,8 +3,8 @@
 import os
 import re
 
+from collector.agent.meters import MILLISECOND_NS, NODE, AbsentError, Meter, MeterSpec, parse_watts
 from collector.agent.meters.files import FileMeter
-from collector.agent.meters.meter import MILLISECOND_NS, NODE, AbsentError, Meter, MeterSpec, parse_watts
 from collector.agent.sysfs import find
 
 _FOLDER = "sys/devices/system/cpu/occ_sensors"

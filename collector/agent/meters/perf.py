@@ -5,8 +5,8 @@ import sys
 from typing import Dict, List
 
 from collector.agent import machine
-from collector.agent.meters.energy import Counter, EnergyMeter
-from collector.agent.meters.meter import AbsentError, Channel, Meter, MeterError, MeterSpec
+from collector.agent.meters import AbsentError, Channel, Meter, MeterError, MeterSpec
+from collector.agent.meters.files import Counter, EnergyMeter
 from collector.agent.perf import open_event
 from collector.domains import spellings
 from collector.facts import Encoding

@@ -4,8 +4,8 @@ import os
 import re
 from typing import Dict, List, Optional
 
-from collector.agent.meters.energy import Counter, EnergyMeter, open_sensor
-from collector.agent.meters.meter import AbsentError, Channel, Meter, MeterSpec
+from collector.agent.meters import AbsentError, Channel, Meter, MeterSpec
+from collector.agent.meters.files import Counter, EnergyMeter, open_sensor
 from collector.agent.sysfs import find, read_int, read_text
 from collector.domains import spellings
 

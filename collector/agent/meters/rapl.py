@@ -2,8 +2,7 @@
 
 from typing import List
 
-from collector.agent.meters import msr, perf, powercap
-from collector.agent.meters.meter import AbsentError, Meter, MeterError, MeterSpec
+from collector.agent.meters import AbsentError, Meter, MeterError, MeterSpec, msr, perf, powercap
 
 
 def open_meter(spec: MeterSpec, root: str) -> Meter:

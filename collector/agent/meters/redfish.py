@@ -11,15 +11,7 @@ import ssl
 from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Tuple, Union
 from urllib.parse import quote, urlsplit
 
-from collector.agent.meters.meter import (
-    Meter,
-    MeterError,
-    MeterSpec,
-    Reading,
-    choose,
-    chosen_channel,
-    total_watts,
-)
+from collector.agent.meters import Meter, MeterError, MeterSpec, Reading, choose, chosen_channel, total_watts
 
 KEYS = ("address", "user", "password_env", "timeout", "sensor", "domain", "ca_file", "fingerprint")
 _MOST_BYTES = 8 << 20

@@ -7,8 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from collector.agent.meters import AbsentError, MeterError, MeterSpec, ipmi, open_meters
-from collector.agent.meters.meter import choose
+from collector.agent.meters import AbsentError, MeterError, MeterSpec, choose, ipmi, open_meters
 from tests.rigs.bmc import DEGREES, PASSWORD, WATTS, dcmi_responder, ipmi_sim
 from tests.rigs.sysfs import write
 

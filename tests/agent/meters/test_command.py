@@ -2,8 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from collector.agent.meters import MeterError, MeterSpec, command, open_meters
-from collector.agent.meters.meter import parse_watts
+from collector.agent.meters import MeterError, MeterSpec, command, open_meters, parse_watts
 
 
 def shell(script, **more):

@@ -16,8 +16,7 @@ from collector.errors import InputError
 from collector.live import Host
 from collector.live.agent import Frame
 from collector.live.decoding import FrameLayout, MeterLayout, StreamLayout, polled_records
-from collector.live.journal import Heading, Journal, read_journal
-from collector.live.sink import RunSink
+from collector.live.sink import Heading, Journal, RunSink, read_journal
 from collector.modeling import Estimates, predictors
 from collector.watching import replay, watch
 from tests.live.conftest import no_hosts_file  # noqa: F401
@@ -78,7 +77,7 @@ def steady(milliseconds=1000):
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
     """So that short journals arrive, and are worked on, in many pieces that straddle the intervals."""
-    monkeypatch.setattr("collector.live.journal._BYTES_REPLAYED_AT_ONCE", 10_000)
+    monkeypatch.setattr("collector.live.sink._BYTES_REPLAYED_AT_ONCE", 10_000)
     monkeypatch.setattr("collector.watching.meter._ESTIMATES_AT_ONCE", 150)
 
 

@@ -21,8 +21,7 @@ def prepare(folder: Path, size: Size) -> str:
 
 def ours(folder: Path) -> Callable[[], object]:
     from collector.dataset import Dataset
-    from collector.live.journal import Journal, read_journal
-    from collector.live.sink import RunSink
+    from collector.live.sink import Journal, RunSink, read_journal
 
     def store() -> Measured:
         """All that a live recording does with a frame, its journal included."""
@@ -48,7 +47,7 @@ def with_pandas(folder: Path) -> Callable[[], object]:
     import numpy as np
     import pandas as pd
 
-    from collector.live.journal import read_journal
+    from collector.live.sink import read_journal
 
     def store() -> Measured:
         start = time.process_time()

@@ -45,7 +45,7 @@ def write_frames(
     from collector.dataset import Column, Run, Stream
     from collector.live.agent import Frame
     from collector.live.decoding import FrameLayout, StreamLayout
-    from collector.live.journal import Heading, Journal
+    from collector.live.sink import Heading, Journal
 
     stream = Stream(columns={name: Column() for name in events}, period_ns=PERIOD_NS)
     core = StreamLayout(

@@ -61,7 +61,7 @@ def with_pandas(folder: Path) -> Callable[[], object]:
     import numpy as np
     import pandas as pd
 
-    from collector.live.journal import read_journal
+    from collector.live.sink import read_journal
     from collector.modeling import Model
 
     model = Model.load(folder / "model.json")

@@ -154,7 +154,10 @@ class Channel:
 
 
 class Source(abc.ABC):
-    """Each method that is given the time returns the payload of a frame, or nothing."""
+    """What the recording loop visits for frames: a counter series, a meter, or `perf stat`.
+
+    Each method that is given the time returns the payload of a frame, or nothing.
+    """
 
     def __init__(self, kind: int, tag: int, visit_ns: int) -> None:
         self.kind, self.tag = kind, tag

@@ -294,10 +294,8 @@ def _subjects(spec: CounterSeries, cleanup: ExitStack) -> List[int]:
 def _threads(root: int) -> List[int]:
     threads: List[int] = []
     for pid in descendants(root):
-        try:
+        with suppress(FileNotFoundError):
             threads += map(int, os.listdir(f"/proc/{pid}/task"))
-        except FileNotFoundError:
-            continue
     if not threads:
         raise WrongInput(f"There is no process {root}. Check the number with `ps`.")
     return threads

@@ -48,10 +48,8 @@ def offered(root: str = "/") -> Optional[FrequencyOffer]:
     steps = {mhz for mhz in listed if mhz - 1 not in listed}  # ACPI lists turbo as 1 MHz above the highest
     if not steps and driver.startswith("intel_"):
         steps = {khz // 1000 for khz in range(0, highest + 1, _INTEL_STEP_KHZ) if khz >= lowest}
-    governor, is_pinned = (
-        read_text(policies[0], "scaling_governor"),
-        os.path.exists(os.path.join(root, _SAVED)),
-    )
+    governor = read_text(policies[0], "scaling_governor")
+    is_pinned = os.path.exists(os.path.join(root, _SAVED))
     return FrequencyOffer(driver, governor, sorted(steps), lowest // 1000, highest // 1000, is_pinned)
 
 

@@ -1,18 +1,30 @@
 """Facts about this machine, from which the host plans events and `doctor` gives advice."""
 
+import ctypes
 import os
 import re
+import struct
 import sys
-from typing import Dict, List, Optional, Sequence, Tuple
+import threading
+from typing import Dict, List, Optional, Sequence, Tuple, Union
 
-from collector.agent import cpufreq, libpfm
+from collector.agent import cpufreq
 from collector.agent.sysfs import find, read_cpus, read_int, read_text
-from collector.facts import Facts, Pmu
+from collector.facts import Encoding, Facts, Pmu
 
 _CPUS = "sys/devices/system/cpu"
 _SIBLINGS = "topology/thread_siblings_list"
 _CAP_IPC_LOCK, _CAP_SYS_ADMIN, _CAP_PERFMON = 1 << 14, 1 << 21, 1 << 38
 _PMUS_WITHOUT_COUNTS = ("breakpoint", "kprobe", "uprobe", "tracepoint")
+
+_PFM_OS_PERF_EVENT = 1  # the other encodings carry control bits that perf sets itself
+_USER_AND_KERNEL = 0x1 | 0x8
+_ATTR_BYTES = 256  # room for any version of perf_event_attr
+_ATTR = struct.Struct("=I4xQ24xQ8xQQ")  # type, config, flags, config1, config2
+_EXCLUDE_USER, _EXCLUDE_KERNEL = 1 << 4, 1 << 5
+_ANY_PROCESSOR = "LIBPFM_ENCODE_INACTIVE"
+
+_one_at_a_time = threading.Lock()
 
 
 def facts(root: str = "/", event_names: Sequence[str] = ()) -> Facts:
@@ -38,7 +50,7 @@ def facts(root: str = "/", event_names: Sequence[str] = ()) -> Facts:
         max_sample_rate=read_int(kernel, "perf_event_max_sample_rate"),
         nmi_watchdog=bool(read_int(kernel, "nmi_watchdog")),
         cpufreq=cpufreq.offered(root),
-        libpfm4=libpfm.encode(event_names) if event_names else {},
+        libpfm4=libpfm4_codes(event_names) if event_names else {},
     )
 
 
@@ -94,3 +106,46 @@ def may_lock_memory() -> bool:
 def _has_any(capabilities: int, root: str) -> bool:
     match = re.search(r"^CapEff:\s*(\w+)", read_text(root, "proc/self/status") or "", re.MULTILINE)
     return bool(match and int(match.group(1), 16) & capabilities)
+
+
+class _EncodingRequest(ctypes.Structure):
+    _fields_ = (
+        ("attr", ctypes.c_void_p),
+        ("full_name", ctypes.c_void_p),
+        ("size", ctypes.c_size_t),
+        ("unused", ctypes.c_int * 4),
+    )
+
+
+def libpfm4_codes(names: Sequence[str], any_processor: bool = False) -> Dict[str, Union[Encoding, str]]:
+    """Each event's code by the system's libpfm4, or what is wrong with its name. Empty without the library.
+
+    With `any_processor`, a name such as `skx::UOPS_ISSUED:ANY` may be of another one of this architecture.
+    """
+    try:
+        library = ctypes.CDLL("libpfm.so.4")
+    except OSError:
+        return {}
+    library.pfm_strerror.restype = ctypes.c_char_p
+    with _one_at_a_time:
+        if any_processor:
+            os.putenv(_ANY_PROCESSOR, "1")
+        status = library.pfm_initialize()
+        os.unsetenv(_ANY_PROCESSOR)
+        encodings = {name: _libpfm4_code(library, name) for name in names} if status == 0 else {}
+        library.pfm_terminate()
+    return encodings
+
+
+def _libpfm4_code(library: ctypes.CDLL, name: str) -> Union[Encoding, str]:
+    attr = ctypes.create_string_buffer(_ATTR_BYTES)
+    request = _EncodingRequest(attr=ctypes.addressof(attr))
+    status = library.pfm_get_os_event_encoding(
+        name.encode(errors="replace"), _USER_AND_KERNEL, _PFM_OS_PERF_EVENT, ctypes.byref(request)
+    )
+    if status != 0:
+        return str(library.pfm_strerror(status).decode())
+    type_, config, flags, config1, config2 = _ATTR.unpack_from(attr.raw)
+    return Encoding(
+        type_, config, config1, config2, bool(flags & _EXCLUDE_USER), bool(flags & _EXCLUDE_KERNEL)
+    )

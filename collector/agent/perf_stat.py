@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 from contextlib import ExitStack, suppress
-from typing import List, Optional, Sequence
+from typing import Optional, Sequence
 
 from collector.agent.channel import PERF_TEXT, Refusal, Source
 
@@ -58,7 +58,7 @@ class PerfStat(Source):
             raise Refusal(f"perf stat would not count: {said}")
 
     def _collect(self) -> None:
-        pieces: List[bytes] = [self._text]
+        pieces = [self._text]
         with suppress(BlockingIOError):
             for piece in iter(lambda: os.read(self._output, 1 << 16), b""):
                 pieces.append(piece)

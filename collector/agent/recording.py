@@ -17,11 +17,10 @@ from collector.agent.sysfs import is_alive
 from collector.agent.workload import Command, Process
 
 _LAST_READ_S = 5.0
-
-_meters: List[Meter] = []
-
 _MOST_SAMPLES_A_BATCH = 80_000  # copying more at once would sweep the caches of the measured machine
 _NEVER_NS = 1 << 62
+
+_meters: List[Meter] = []
 
 
 class Conclusion(NamedTuple):
@@ -80,7 +79,7 @@ def _poll(tag: int, meter: Meter, period_ns: int, channel: Channel, ended: threa
         ended.wait((due_ns - now_ns()) / 1e9)
 
 
-def start(periods_ns: Sequence[int], channel: Channel, cleanup: ExitStack) -> List[Source]:
+def _start_meters(periods_ns: Sequence[int], channel: Channel, cleanup: ExitStack) -> List[Source]:
     """Start the slow meters, which read once more on clean-up, and return the quick ones."""
     quick: List[Source] = []
     ended = threading.Event()
@@ -121,7 +120,7 @@ def record(
         if process:
             cleanup.callback(process.close)
         # Threads start before counters open, or those that follow the command would follow them too.
-        meters = start(meter_periods_ns, channel, cleanup)
+        meters = _start_meters(meter_periods_ns, channel, cleanup)
         sources = meters + counters.open_series(series, batch_ns, cleanup)
         if perf_options:
             sources.append(PerfStat(perf_options, cleanup))

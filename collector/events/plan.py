@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from collector.columns import RESERVED
 from collector.errors import InputError
@@ -20,6 +20,7 @@ from collector.events.resolve import (
 )
 from collector.events.table import CACHE, FALLBACKS, HARDWARE, RAW, EventTable, load_table, table_for
 from collector.facts import Encoding, Facts, Pmu
+from collector.options import Item
 
 Probe = Callable[[Sequence[Encoding]], bool]
 
@@ -29,7 +30,6 @@ _WITHOUT_PMU = ("context-switches", "cpu-migrations", "page-faults", "aperf", "m
 _TURNS_PER_WINDOW = 10  # of each group
 _USUAL_TURN_MS = 4
 
-T = TypeVar("T")
 
 _UNCORE_COUNTERS = 4
 _CYCLES = Encoding(HARDWARE, 0)
@@ -90,7 +90,7 @@ def plan_passes(
     planner = _Planner(facts, names, per_task, probe)
     anchors = planner.available(_ANCHORS)
     rest = [[event for event in bundle if event not in anchors] for bundle in planner.bundles]
-    passes = pack(rest, lambda events: planner.fits(anchors + events), planner.freedom) or [[]]
+    passes = _pack(rest, lambda events: planner.fits(anchors + events), planner.freedom) or [[]]
     sets = planner.plan([anchors, *rest]).feature_sets
     return [replace(planner.plan([anchors, events]), feature_sets=sets) for events in passes]
 
@@ -100,7 +100,7 @@ class _Planner:
         self.facts, self.per_task = facts, per_task
         self.probe = cache(probe) if probe else None
         self.table = table_for(facts.cpu_id)
-        self.counters = CoreCounters.of(self.table, smt=facts.smt, watchdog=facts.nmi_watchdog)
+        self.counters = _CoreCounters(self.table, smt=facts.smt, watchdog=facts.nmi_watchdog)
         self.notes: list[str] = []
         self.omissions: list[str] = []
         self.bundles = _without_repeats(
@@ -158,7 +158,7 @@ class _Planner:
         cores = core_pmus(self.facts)
         for pmu in {pmu for event in events if event.kind != "software" for pmu in event.encodings}:
             encodings = tuple(event.encodings[pmu] for event in events if pmu in event.encodings)
-            if not (self.counters.hold(encodings) if pmu in cores else uncore_holds(encodings)):
+            if not (self.counters.hold(encodings) if pmu in cores else len(encodings) <= _UNCORE_COUNTERS):
                 return False
             if pmu in cores and self.probe and not self.probe(encodings):
                 return False
@@ -212,7 +212,7 @@ class _Planner:
         for pmus in dict.fromkeys(tuple(event.encodings) for event in hardware):
             take_turns = not self.fits([e for e in hardware if not set(pmus).isdisjoint(e.encodings)])
             own = [[event for event in bundle if tuple(event.encodings) == pmus] for bundle in bundles]
-            sets += [(members, take_turns) for members in pack(own, self.fits, self.freedom)]
+            sets += [(members, take_turns) for members in _pack(own, self.fits, self.freedom)]
         # Software events ride with a group that is always on, on every CPU: one timer then serves both.
         cores = core_pmus(self.facts)
         steady = [members for members, turns in sets if not turns and list(members[0].encodings) == cores]
@@ -231,10 +231,8 @@ class _Planner:
             )
             for pmu in events[0].encodings
         ]
-        is_uncore = events[0].kind == "uncore"
-        return EventGroup(
-            name, "socket" if is_uncore else "cpu", tuple(events), tuple(placements), multiplexed
-        )
+        scope: Literal["cpu", "socket"] = "socket" if events[0].kind == "uncore" else "cpu"
+        return EventGroup(name, scope, tuple(events), tuple(placements), multiplexed)
 
 
 def _numbered(kinds: Sequence[str]) -> list[str]:
@@ -274,18 +272,12 @@ def can_count_together(machine: str, events: Iterable[str], *, smt: bool = True)
     return not any(group.multiplexed for group in plan_events(type_facts(machine, smt=smt), events).groups)
 
 
-@dataclass(frozen=True)
-class CoreCounters:
-    """A core's counters."""
+class _CoreCounters:
+    """Which events a core can count at once."""
 
-    table: EventTable
-    programmable: int
-    watchdog: bool
-
-    @classmethod
-    def of(cls, table: EventTable, *, smt: bool, watchdog: bool) -> "CoreCounters":
-        programmable = table.counters if smt else table.counters_without_smt or table.counters
-        return cls(table, programmable, watchdog and table.watchdog_counts)
+    def __init__(self, table: EventTable, *, smt: bool, watchdog: bool) -> None:
+        self.table, self.watchdog = table, watchdog and table.watchdog_counts
+        self.programmable = table.counters if smt else table.counters_without_smt or table.counters
 
     def hold(self, encodings: Sequence[Encoding]) -> bool:
         wanted = [*encodings, *([_CYCLES] if self.watchdog else [])]
@@ -311,10 +303,6 @@ class CoreCounters:
         return [own + anywhere]
 
 
-def uncore_holds(encodings: Sequence[Encoding]) -> bool:
-    return len(encodings) <= _UNCORE_COUNTERS
-
-
 def _can_assign(needs: list[list[int]]) -> bool:
     """Bipartite matching by augmenting paths."""
     holder: dict[int, int] = {}
@@ -331,11 +319,11 @@ def _can_assign(needs: list[list[int]]) -> bool:
     return all(place(need, set()) for need in range(len(needs)))
 
 
-def pack(
-    bundles: Sequence[Sequence[T]], fits: Callable[[list[T]], bool], freedom: Callable[[T], int]
-) -> list[list[T]]:
+def _pack(
+    bundles: Sequence[Sequence[Item]], fits: Callable[[list[Item]], bool], freedom: Callable[[Item], int]
+) -> list[list[Item]]:
     """Few groups that each fit. A bundle, such as both sides of a ratio, stays whole if that costs none."""
-    parts: list[list[T]] = []
+    parts: list[list[Item]] = []
     for bundle in map(list, filter(None, bundles)):
         parts += [bundle] if fits(bundle) else [[item] for item in bundle]
     whole = _first_fit(parts, fits)
@@ -345,8 +333,8 @@ def pack(
     return min(whole, _first_fit([[item] for item in hardest_first], fits), key=len)
 
 
-def _first_fit(bundles: list[list[T]], fits: Callable[[list[T]], bool]) -> list[list[T]]:
-    groups: list[list[T]] = []
+def _first_fit(bundles: list[list[Item]], fits: Callable[[list[Item]], bool]) -> list[list[Item]]:
+    groups: list[list[Item]] = []
     for bundle in bundles:
         if (group := next((group for group in groups if fits(group + bundle)), None)) is None:
             groups.append(list(bundle))

@@ -1,6 +1,5 @@
 """The events that have names: the kernel's own, and a TOML table for each kind of processor."""
 
-import os
 import re
 from functools import cache
 from itertools import product
@@ -10,6 +9,7 @@ from typing import Annotated
 from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt, PositiveInt
 
 from collector.errors import InputError, unknown
+from collector.files import config_directory
 from collector.validation import TABLE, about, read_toml, validate
 
 # From linux/perf_event.h.
@@ -104,9 +104,7 @@ class EventTable(BaseModel):
     counters: int = Field(ge=1, le=64)  # programmable, for each hardware thread
     line_bytes: PositiveInt
     default: list[str]  # most useful first; as many as fit are recorded
-    quantities: dict[
-        str, dict[str, int | FiniteFloat]
-    ] = {}  # what the metrics are made of: weighted sums of events
+    quantities: dict[str, dict[str, int | FiniteFloat]] = {}  # the metrics' parts: weighted sums of events
     events: dict[str, Entry] = {}
     rules: list[Rule] = []  # the first that matches applies
     dedicated: list[Code] = []  # codes that also have a counter of their own
@@ -134,9 +132,8 @@ def _plain(name: str) -> str:
 
 def _files() -> list[Path]:
     """In order of precedence."""
-    config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
     ours = sorted(_OURS.glob("*.toml"), key=lambda path: (path.stem in FALLBACKS, path.stem))
-    return [*sorted(config.glob("wattrig/processors/[!.]*.toml")), *ours]
+    return [*sorted(config_directory().glob("processors/[!.]*.toml")), *ours]
 
 
 def machine_types() -> tuple[str, ...]:

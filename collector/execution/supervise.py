@@ -24,16 +24,7 @@ class Limits:
 @dataclass(frozen=True)
 class Ending:
     status: int | None  # negative for a signal; None if `supervise` stopped the command
-    seconds: float
     overrun: str | None = None  # the limit it broke, as a sentence
-
-
-def timed_out(timeout_s: float) -> str:
-    return f"Timed out after {format_duration(timeout_s * SECOND_NS)}. Raise `timeout` if it needs longer."
-
-
-def stalled(stall_s: float) -> str:
-    return f"No progress for {format_duration(stall_s * SECOND_NS)}. Raise `stall` if it was only slow."
 
 
 def supervise(
@@ -82,12 +73,14 @@ def supervise(
                 if (latest := progress()) != mark:
                     mark, advanced = latest, now
                 if stop_when():
-                    return Ending(None, now - started)
+                    return Ending(None)
                 if timeout_s and now - started > timeout_s:
-                    return Ending(None, now - started, timed_out(timeout_s))
+                    limit = format_duration(timeout_s * SECOND_NS)
+                    return Ending(None, f"Timed out after {limit}. Raise `timeout` if it needs longer.")
                 if stall_s and now - advanced > stall_s:
-                    return Ending(None, now - started, stalled(stall_s))
-            return Ending(int(guard.stdout.read() or guard.wait()), time.monotonic() - started)
+                    limit = format_duration(stall_s * SECOND_NS)
+                    return Ending(None, f"No progress for {limit}. Raise `stall` if it was only slow.")
+            return Ending(int(guard.stdout.read() or guard.wait()))
         finally:
             guard.stdin.close()
             guard.wait()

@@ -5,10 +5,6 @@ from collector.live.doctor import diagnose as diagnose
 from collector.live.hosts import Host as Host
 from collector.live.hosts import SensorSpec as SensorSpec
 from collector.live.hosts import resolve_hosts as resolve_hosts
-from collector.live.journal import recover as recover
-from collector.live.journal import replay_blocks as replay_blocks
-from collector.live.lag import measure_lag as measure_lag
-from collector.live.lag import with_measured_lag as with_measured_lag
 from collector.live.recording import Interrupted as Interrupted
 from collector.live.recording import RecordedRun as RecordedRun
 from collector.live.recording import Recording as Recording
@@ -17,4 +13,6 @@ from collector.live.session import Session as Session
 from collector.live.session import open_session as open_session
 from collector.live.session import stream_blocks as stream_blocks
 from collector.live.settings import Settings as Settings
+from collector.live.sink import recover as recover
+from collector.live.sink import replay_blocks as replay_blocks
 from collector.live.workloads import record_workload as record_workload

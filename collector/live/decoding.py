@@ -30,7 +30,6 @@ _TYPE_AND_SIZE = ~(0xFFFF << 32)
 _ROWS_SCANNED_AT_ONCE = 2048
 _CLOCK_SLACK_NS = 1_000_000
 _STOPPED_NS = 1_000_000_000
-
 _PERIODS_A_READING_HOLDS = 2
 
 
@@ -111,10 +110,8 @@ class SeriesDecoder:
             if stream.sampled
             else [*gains[_RUNNING + 1 :], gains[_ENABLED], gains[_RUNNING]]
         )
-        index, values = (
-            np.full(len(missing), self._index, np.int32),
-            dict(zip(self._names, counts, strict=False)),
-        )
+        index = np.full(len(missing), self._index, np.int32)
+        values = dict(zip(self._names, counts, strict=False))
         return Rows(stream.name, stream.scope, index, edges[:-1], edges[1:], values, missing)
 
     def _samples(self, words: Integers) -> Integers:

@@ -21,17 +21,15 @@ from collector.live.agent import Agent
 from collector.live.connection import connect
 from collector.live.hosts import Host, SensorSpec
 from collector.live.lag import measure_lag
-from collector.live.planning import gather_facts, probe_of
+from collector.live.planning import ALLOW_COUNTING, gather_facts, probe_of, why_nothing_counts
 from collector.options import Names, checked
 from collector.units import SECOND_NS, format_duration, parse_duration_ns
-
-_HOSTS_AT_ONCE = 32
 
 Level = Literal["warning", "problem"]
 Fault = tuple[str, str | None]  # what was found, and the fix if one is needed
 
+_HOSTS_AT_ONCE = 32
 _FASTEST_TRIED_HZ = 10_000
-_ALLOW = "Use `sudo=True`, or allow it with: sudo sysctl kernel.perf_event_paranoid=0"
 
 
 @checked
@@ -48,7 +46,7 @@ def diagnose(host: Host | None = None, events: Names = (), lag_step: str | None 
         with connect(host) as agent:
             facts = gather_facts(agent, host, names)
             findings.append(_machine(facts))
-            findings += check_counters(agent, facts, names)
+            findings += _counters(agent, facts, names)
             findings += _power(agent, host)
             findings += _frequency(facts.cpufreq, facts.privileged)
     except InputError:
@@ -172,7 +170,7 @@ def _lags(host: Host, step: str) -> list[Finding]:
     ] or [Finding("lag", "ok", "There is no slow sensor to measure.")]
 
 
-def check_counters(agent: Agent, facts: Facts, names: Sequence[str]) -> Iterator[Finding]:
+def _counters(agent: Agent, facts: Facts, names: Sequence[str]) -> Iterator[Finding]:
     access = agent.call(counters.access)
     yield _rights(agent, facts, access)
     trial = _Trial(agent, facts, access)
@@ -190,18 +188,14 @@ def _rights(agent: Agent, facts: Facts, access: Access) -> Finding:
     if access.cpus:
         return Finding("rights", "ok", "Whole CPUs, processes and cgroups can be counted.")
     if agent.call(perf_stat.has_the_rights):
-        return Finding("rights", "warning", "Only perf may count whole CPUs, at up to 100 Hz.", _ALLOW)
+        return Finding(
+            "rights", "warning", "Only perf may count whole CPUs, at up to 100 Hz.", ALLOW_COUNTING
+        )
     if access.processes:
         modes = "" if access.kernel else " in user mode"
         found = f"Only your own processes can be counted{modes}, at up to 1 kHz (paranoid level {paranoid})."
-        return Finding("rights", "warning", found, _ALLOW)
-    if paranoid is None:
-        fix = "Use one with CONFIG_PERF_EVENTS."
-        return Finding("rights", "problem", "The kernel has no perf events.", fix)
-    if paranoid > 2 and not facts.privileged:
-        return Finding("rights", "problem", f"Nothing can be counted (paranoid level {paranoid}).", _ALLOW)
-    fix = "Start the container with --cap-add SYS_ADMIN, or record from its host with `cgroup=`."
-    return Finding("rights", "problem", "perf_event_open is blocked, as in most containers.", fix)
+        return Finding("rights", "warning", found, ALLOW_COUNTING)
+    return Finding("rights", "problem", *why_nothing_counts(facts))
 
 
 def _hardware(agent: Agent, facts: Facts, default: EventPlan) -> Iterator[Finding]:
@@ -260,7 +254,7 @@ class _Trial:
 
     def _explain(self, event: Event, result: CountTrial) -> Fault:
         if event.kind == "software" and not self._access.kernel:
-            return "does not count in user mode.", _ALLOW
+            return "does not count in user mode.", ALLOW_COUNTING
         if result.error:
             return f"does not open: {result.error}.", "This processor or kernel lacks it. Leave it out."
         if not result.ran:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from collector.agent import checkup, libpfm, machine
+from collector.agent import checkup, machine
 from collector.agent.counters import ANY_CPU, Access, CounterGroup, CounterSeries
 from collector.dataset.schema import Column, Scope, Stream
 from collector.errors import InputError, WattrigError
@@ -22,13 +22,14 @@ from collector.units import format_duration
 
 Mode = Literal["cpus", "perf", "command", "pid", "cgroup", "nothing"]
 
+ALLOW_COUNTING = "Use `sudo=True`, or allow it with: sudo sysctl kernel.perf_event_paranoid=0"
+
 _SHORTEST_POLLED_PERIOD_NS = 1_000_000
 _SHORTEST_PERF_PERIOD_NS = 10_000_000
 # The kernel lowers its limit on samples when interrupts run long. Below this, it stops even a slow timer.
 _LOWEST_SAMPLING_LIMIT_HZ = 8000
 _SLOW_PERIOD_NS = 10_000_000
 _ONLY_IN_KERNEL = {GENERIC[name][1] for name in ("context-switches", "cpu-migrations", "cgroup-switches")}
-_FIX = "use `sudo=True`, or run `sudo sysctl kernel.perf_event_paranoid={}` there"
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def gather_facts(agent: Agent, host: Host, events: Iterable[str]) -> Facts:
     unknown = [name for name in names if not isinstance(facts.libpfm4.get(name), Encoding)]
     if unknown and (pmu := table_for(facts.cpu_id).libpfm4):
         qualified = {f"{pmu}::{name.removeprefix(f'{pmu}::')}": name for name in unknown}
-        ours = libpfm.encode(list(qualified), any_processor=True)
+        ours = machine.libpfm4_codes(list(qualified), any_processor=True)
         facts.libpfm4.update(
             {qualified[name]: code for name, code in ours.items() if isinstance(code, Encoding)}
         )
@@ -78,23 +79,23 @@ def choose_mode(host: Host, facts: Facts, access: Access, settings: Settings, *,
 
 
 def _why_not(host: Host, facts: Facts, access: Access) -> str:
-    paranoid = facts.paranoid
-    if paranoid is None:
-        return f"The kernel of {host.label} has no perf events. Record power alone with `events='none'`."
     if access.processes:
         return (
-            f"This user may not count whole CPUs on {host.label} (kernel.perf_event_paranoid is {paranoid}). "
-            f"Give a command, whose own processes can be counted; or {_FIX.format(0)}."
+            f"This user may not count whole CPUs on {host.label} (paranoid level {facts.paranoid}). "
+            f"{ALLOW_COUNTING}\nOr give a command, whose own processes can be counted."
         )
-    if paranoid > 2 and not facts.privileged:
-        return (
-            f"This user may count nothing on {host.label} (kernel.perf_event_paranoid is {paranoid}). "
-            f"To allow it, {_FIX.format(0)}."
-        )
-    return (
-        f"perf_event_open is blocked on {host.label}, as it is in most containers. "
-        "Start the container with `--cap-add SYS_ADMIN`, or record from its host with `cgroup=`."
-    )
+    return f"{host.label}: {' '.join(why_nothing_counts(facts))}"
+
+
+def why_nothing_counts(facts: Facts) -> tuple[str, str]:
+    """The cause, and its fix."""
+    if facts.paranoid is None:
+        fix = "Use one with CONFIG_PERF_EVENTS, or record power alone with `events='none'`."
+        return "The kernel has no perf events.", fix
+    if facts.paranoid > 2 and not facts.privileged:
+        return f"Nothing can be counted (paranoid level {facts.paranoid}).", ALLOW_COUNTING
+    fix = "Start the container with `--cap-add SYS_ADMIN`, or record from its host with `cgroup=`."
+    return "perf_event_open is blocked, as in most containers.", fix
 
 
 def plan_counters(
@@ -119,7 +120,7 @@ def plan_counters(
     if mode == "command":
         notes.append(
             "Only the command's own processes are counted, since this user may not count whole CPUs. "
-            f"For those, {_FIX.format(0)}."
+            + ALLOW_COUNTING
         )
     if mode in ("command", "pid") and not access.kernel:
         events = _in_user_mode(events, notes)

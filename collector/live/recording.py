@@ -23,11 +23,10 @@ from collector.execution.workload import describe_status
 from collector.live.agent import Frame, LinkError
 from collector.live.decoding import FrameLayout
 from collector.live.hosts import Host
-from collector.live.journal import Heading, JournaledSink, recover, recovery_if_killed
 from collector.live.lag import with_measured_lag
 from collector.live.session import Session, note_ending, open_session
 from collector.live.settings import HostOptions, Settings
-from collector.live.sink import RunSink, load_writer
+from collector.live.sink import Heading, JournaledSink, RunSink, load_writer, recover, recovery_if_killed
 from collector.log import log
 from collector.options import AnyPath, spread
 from collector.units import SECOND_NS, format_bytes, format_duration, parse_duration_ns
@@ -47,7 +46,48 @@ _MOST_FILES = 65_536
 _SHORTEST_RUN_NS = 100_000_000
 
 
-def projected_bytes(layout: FrameLayout, duration_ns: int, run_ns: int) -> float:
+@dataclass(frozen=True, slots=True)
+class RecordedRun:
+    """The gist of a stored run; a week on a fleet makes too many to keep whole."""
+
+    run_id: str
+    host: str | None
+    workload: str | None
+    status: Status
+    cause: str | None
+    seconds: float
+    samples: int
+
+
+@dataclass
+class Recording:
+    dataset: Dataset
+    runs: list[RecordedRun] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    errors: dict[str, WattrigError] = field(default_factory=dict)  # by host
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self.errors) or any(run.status == "failed" for run in self.runs)
+
+    def add(self, run: Run) -> None:
+        span = run.span
+        seconds = (span.end_ns - span.start_ns) / SECOND_NS if span else 0.0
+        samples = sum(stream.summary.rows for stream in run.counters.values())
+        gist = RecordedRun(run.run_id, run.host, run.workload, run.status, run.cause, seconds, samples)
+        self.runs.append(gist)
+        self.notes += [note for note in run.notes if note not in self.notes]
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C ended a recording. What had arrived is stored."""
+
+    def __init__(self, recording: Recording) -> None:
+        super().__init__()
+        self.recording = recording
+
+
+def _projected_bytes(layout: FrameLayout, duration_ns: int, run_ns: int) -> float:
     """The stored runs, and the journal of the one that is open."""
     total = _STORED_BYTES_PER_RUN * (1 + duration_ns / run_ns)
     for each in layout.streams:
@@ -69,7 +109,7 @@ class DiskBudget:
         self._lock = threading.Lock()
 
     def reserve(self, host: str, layout: FrameLayout, duration_ns: int, run_ns: int) -> None:
-        size = projected_bytes(layout, duration_ns, run_ns)
+        size = _projected_bytes(layout, duration_ns, run_ns)
         with self._lock:
             projection = (
                 f"{format_duration(duration_ns)} of {host} will take about {format_bytes(size)}, "
@@ -88,7 +128,7 @@ class DiskBudget:
 class RecordingRequest:
     """What all hosts of one recording share."""
 
-    dataset: Dataset
+    result: Recording
     settings: Settings
     command: Sequence[str]
     stdin: str | None
@@ -99,7 +139,6 @@ class RecordingRequest:
     is_fleet: bool
     budget: DiskBudget
     stop: threading.Event
-    stored: Callable[[Run], None]
     output: Callable[[bytes, bool], None]
 
     @property
@@ -198,7 +237,7 @@ class HostRecording:
     def _store(self, session: Session, start_ns: int, frames: Iterator[Frame]) -> Status:
         request, self._has_begun = self._request, True
         heading = Heading(run=self._describe(session, start_ns), layout=session.layout, start_ns=start_ns)
-        with JournaledSink(request.dataset, heading) as sink:
+        with JournaledSink(request.result.dataset, heading) as sink:
             try:
                 for frame in frames:
                     sink.add(frame)
@@ -206,11 +245,11 @@ class HostRecording:
                         request.output(frame.payload, frame.kind == STDERR)
             except WattrigError as error:
                 if not request.command or isinstance(error, LinkError):
-                    request.stored(sink.commit(cut_short_by=str(error)))
+                    request.result.add(sink.commit(cut_short_by=str(error)))
                     raise
-                request.stored(sink.fail(str(error)))
+                request.result.add(sink.fail(str(error)))
             else:
-                request.stored(self._conclude(sink, session.ending))
+                request.result.add(self._conclude(sink, session.ending))
             return sink.run.status
 
     def _conclude(self, sink: RunSink, ending: Conclusion | None) -> Run:
@@ -230,47 +269,6 @@ class HostRecording:
         name = (workload or self._host.label).rpartition("/")[2]
         run.run_id = make_run_id(f"{name[:16]}-{run.started:%Y%m%d-%H%M%S}", uuid.uuid4().hex)
         return run
-
-
-@dataclass(frozen=True, slots=True)
-class RecordedRun:
-    """The gist of a stored run; a week on a fleet makes too many to keep whole."""
-
-    run_id: str
-    host: str | None
-    workload: str | None
-    status: Status
-    cause: str | None
-    seconds: float
-    samples: int
-
-
-@dataclass
-class Recording:
-    dataset: Dataset
-    runs: list[RecordedRun] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    errors: dict[str, WattrigError] = field(default_factory=dict)  # by host
-
-    @property
-    def has_failed(self) -> bool:
-        return bool(self.errors) or any(run.status == "failed" for run in self.runs)
-
-    def add(self, run: Run) -> None:
-        span = run.span
-        seconds = (span.end_ns - span.start_ns) / SECOND_NS if span else 0.0
-        samples = sum(stream.summary.rows for stream in run.counters.values())
-        gist = RecordedRun(run.run_id, run.host, run.workload, run.status, run.cause, seconds, samples)
-        self.runs.append(gist)
-        self.notes += [note for note in run.notes if note not in self.notes]
-
-
-class Interrupted(KeyboardInterrupt):
-    """Ctrl-C ended a recording. What had arrived is stored."""
-
-    def __init__(self, recording: Recording) -> None:
-        super().__init__()
-        self.recording = recording
 
 
 @spread(without={"event_pass"})
@@ -311,7 +309,7 @@ def record(
     if len(targets) > _HOSTS_IN_THE_USUAL_FILE_LIMIT:
         _allow_many_files()
     request = RecordingRequest(
-        dataset=result.dataset,
+        result=result,
         settings=settings,
         command=command,
         stdin=os.fspath(stdin) if stdin else None,
@@ -322,11 +320,10 @@ def record(
         is_fleet=len(targets) > 1,
         budget=DiskBudget(result.dataset.path),
         stop=stop or threading.Event(),
-        stored=result.add,
         output=on_output,
     )
     with recovery_if_killed(result.dataset):
-        _record_together(targets, request, result)
+        _record_together(targets, request)
     if len(targets) == 1 and result.errors and not result.runs:
         raise result.errors[targets[0].name]
     return result
@@ -355,7 +352,7 @@ def _allow_many_files() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _MOST_FILES)), hard))
 
 
-def _record_together(hosts: Sequence[Host], request: RecordingRequest, result: Recording) -> None:
+def _record_together(hosts: Sequence[Host], request: RecordingRequest) -> None:
     """A thread for each host, which also keeps Ctrl-C from landing in the middle of a write."""
     faults: list[BaseException] = []
 
@@ -363,7 +360,7 @@ def _record_together(hosts: Sequence[Host], request: RecordingRequest, result: R
         try:
             recording.carry_out()
         except WattrigError as error:
-            result.errors[host.name] = error
+            request.result.errors[host.name] = error
             if request.is_fleet and request.is_long:
                 log.warning("%s has dropped out: %s", host.name, error)
         except BaseException as fault:  # such as a full disk, which no host will get past
@@ -383,6 +380,6 @@ def _record_together(hosts: Sequence[Host], request: RecordingRequest, result: R
         for _, recording, ended in workers:  # those still connecting have nothing to lose
             while not ended.wait(_POLL_S) and recording.is_recording:
                 pass
-        raise Interrupted(result) from None
+        raise Interrupted(request.result) from None
     if faults:
         raise faults[0]

@@ -30,15 +30,7 @@ from collector.sim.installation import Installation, private_directory, working_
 from collector.sim.logs import read_gauges
 from collector.sim.pricing import Mcpat, Pricer, SampledEpochs
 from collector.sim.results import CONSOLE, Result, ends_before_its_programs
-from collector.sim.simulation import (
-    BASH_START,
-    BASH_START_FILE,
-    PAPER_MACHINE,
-    RECORDER,
-    Machine,
-    Simulation,
-    expand_home,
-)
+from collector.sim.simulation import PAPER_MACHINE, Machine, Simulation, expand_home
 from collector.sim.snapshots import logged_by_epoch, settle_energy
 from collector.sim.statistics import CLOCK, COUNTED, WANTED
 from collector.units import format_duration
@@ -88,7 +80,6 @@ class _RecorderFiles:
     def __init__(self, folder: Path, simulation: Simulation) -> None:
         self._rows, self._marker = folder / "recording.bin", folder / "recording.end"
         self._cores = simulation.config.cores
-        shutil.copyfile(Path(__file__).with_name(RECORDER), folder / RECORDER)
         request = {
             "statistics": WANTED if simulation.per_epoch_mcpat else COUNTED,
             "snapshots": [edge for span in _OPENING_SPANS + _LATER_SPANS for edge in (span.start, span.stop)],
@@ -175,9 +166,10 @@ class _SimulatedRun:
         simulation, run = self.simulation, self.writer.run
         # Hours of simulation must not be the way to learn that the technology node has no voltages.
         self._mcpat(simulation.config).volts(np.zeros(0))
-        requested = simulation.machine.write(self.folder, simulation.config, simulation.installation)
+        requested = simulation.write_files(self.folder)
         recording = _RecorderFiles(self.folder, simulation)
-        self._set_up_program()
+        if not simulation.uses_benchmark_launcher:
+            self._set_up_program()
         with self._timing("simulation"):
             stopped = self._launch(recording)
 
@@ -214,9 +206,6 @@ class _SimulatedRun:
         return Mcpat(self.simulation.installation, self.environment, self.folder, config)
 
     def _set_up_program(self) -> None:
-        if self.simulation.uses_benchmark_launcher:
-            (self.folder / BASH_START_FILE).write_text(BASH_START, encoding="ascii")
-            return
         workload, log = self.simulation.workloads[0], self.folder / "setup.log"
         for name, content in workload.files.items():
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)

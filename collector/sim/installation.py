@@ -132,15 +132,11 @@ class Installation:
             image_id(self.image)
         elif self.prefix and not shutil.which(self.prefix[0]):
             raise InputError(f"The command {self.prefix[0]!r} in `prefix` was not found.")
-        elif not self.prefix and self._needs_python2 and not self.python2:
+        elif not self.prefix and not self.interpreter[-1].endswith("python3") and not self.python2:
             raise InputError(
                 "The simulator's scripts need Python 2, and there is none on PATH. "
                 "Install it, or run the simulator in a container with `image` or `prefix`."
             )
-
-    @property
-    def _needs_python2(self) -> bool:
-        return not self.interpreter[-1].endswith("python3")
 
     def config(self, name: str, depth: int = 0) -> Config:
         """One of the simulator's own files, after those it includes."""

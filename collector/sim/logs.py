@@ -37,7 +37,8 @@ def read_gauges(result: Result) -> dict[str, Doubles]:
     gauges = {}
     for gauge, name, scale in ((FREQUENCY, FREQUENCY_LOG, 1000), (VOLTAGE, VOLTAGE_LOG, 1)):
         if result.has_content(name):
-            gauges[gauge] = np.round(_by_core(result, name) * scale, 3)
+            by_core = _numbers(name, _lines(result, name)[1:], result.config.cores)
+            gauges[gauge] = np.round(by_core * scale, 3)
             _check_rows(result, name, len(gauges[gauge]))
     with contextlib.suppress(BadResult):  # most runs have no temperatures, and none needs them
         header, values = _table(result, THERMAL_LOG)
@@ -96,10 +97,6 @@ def _table(result: Result, name: str) -> tuple[list[str], Doubles]:
     header, *rows = _lines(result, name)
     titles = header.upper().split()
     return titles, _numbers(name, rows, len(titles))
-
-
-def _by_core(result: Result, name: str) -> Doubles:
-    return _numbers(name, _lines(result, name)[1:], result.config.cores)
 
 
 def _core_columns(result: Result, name: str, header: list[str]) -> list[dict[str, int]]:

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -28,11 +29,11 @@ _THERMAL_FILES = [f"periodic_thermal/{key}" for key in ("floorplan", "inactive_p
 
 SimEnd = Literal["first", "last", "last-restart"]
 
-RECORDER = "recorder.py"
+_RECORDER = "recorder.py"
 
 # PARSEC's `parsecmgmt` logs into its own tree if `create_log` is TRUE, and has no option against it.
 # Bash reads this file first, and then turns whatever is assigned to that variable into lower case.
-BASH_START_FILE, BASH_START = "bash-start.sh", "declare -l create_log\n"
+_BASH_START_FILE, _BASH_START = "bash-start.sh", "declare -l create_log\n"
 
 
 @cache
@@ -85,17 +86,6 @@ class Machine:
             config |= installation.config(name)
         return config | self.settings
 
-    def write(self, folder: Path, config: Config, installation: Installation) -> Config:
-        """Write the run's files. Returns the settings that its `sim.cfg` must show."""
-        # These paths work only from a folder just inside the simulator's root.
-        relative = {key: config.get(key) for key in _THERMAL_FILES if config.get(key).startswith("../")}
-        rooted = {key: str(installation.root / path.removeprefix("../")) for key, path in relative.items()}
-        settings = self.settings | Config(rooted)
-        (folder / DEFAULTS_FILE).write_text(_defaults().dump(), encoding="utf-8")
-        lines = [f"#include {name}\n" for name in self.includes]
-        (folder / MACHINE_FILE).write_text("".join(lines) + settings.dump(), encoding="utf-8")
-        return Config({key: config.get(key) for key in _defaults().defaults}) | settings
-
 
 def as_settings(frequency_mhz: int | None, overrides: Mapping[str, Scalar]) -> Config:
     if frequency_mhz and FREQUENCY_GHZ in overrides:
@@ -120,7 +110,7 @@ def check_names(names: Iterable[str], installation: Installation | None, own: Se
             raise InputError(f"{error} If your own code reads it, list it in `own_settings`.")
 
 
-def reads_power(config: Config) -> bool:
+def _reads_power(config: Config) -> bool:
     """Whether HotSpot or a policy of the `open` scheduler needs power while the simulation runs."""
     if config.get(THERMAL) == "true":
         return True
@@ -130,7 +120,7 @@ def reads_power(config: Config) -> bool:
     return config.get("scheduler/type") == "open" and policies != ["first_unused", "off", "off"]
 
 
-def check_settings(config: Config, epoch_ns: int) -> None:
+def _check_settings(config: Config, epoch_ns: int) -> None:
     """Refuse what would make the simulator abort, or spoil the epochs."""
     if epoch_ns < _SHORTEST_EPOCH_NS:
         raise InputError("The epoch must be at least 1us.")
@@ -169,7 +159,7 @@ class Simulation:
         return self.workloads[0].benchmark is not None
 
     def check(self) -> None:
-        check_settings(self.config, self.epoch_ns)
+        _check_settings(self.config, self.epoch_ns)
         names = " + ".join(workload.name for workload in self.workloads)
         if len(self.workloads) > 1 and not all(workload.benchmark for workload in self.workloads):
             raise InputError(
@@ -188,20 +178,35 @@ class Simulation:
         if self.limit_ns is not None and self.limit_ns < self.epoch_ns:
             raise InputError("`max_time` is shorter than one epoch.")
 
+    def write_files(self, folder: Path) -> Config:
+        """Those that `command` names. Returns the settings that the run's `sim.cfg` must show."""
+        shutil.copyfile(Path(__file__).with_name(_RECORDER), folder / _RECORDER)
+        if self.uses_benchmark_launcher:
+            (folder / _BASH_START_FILE).write_text(_BASH_START, encoding="ascii")
+        # These paths work only from a folder just inside the simulator's root.
+        config, root = self.config, self.installation.root
+        relative = {key: config.get(key) for key in _THERMAL_FILES if config.get(key).startswith("../")}
+        rooted = {key: str(root / path.removeprefix("../")) for key, path in relative.items()}
+        settings = self.machine.settings | Config(rooted)
+        (folder / DEFAULTS_FILE).write_text(_defaults().dump(), encoding="utf-8")
+        lines = [f"#include {name}\n" for name in self.machine.includes]
+        (folder / MACHINE_FILE).write_text("".join(lines) + settings.dump(), encoding="utf-8")
+        return Config({key: config.get(key) for key in _defaults().defaults}) | settings
+
     def command(self, folder: Path) -> list[str]:
         options = ["-n", str(self.config.cores), "-d", str(folder)]
         options += ["-c", str(folder / DEFAULTS_FILE), "-c", str(folder / MACHINE_FILE)]
         # The order matters: power, then the recorder, then whatever may change a frequency.
-        for script in (*self._power_scripts(), str(folder / RECORDER), *self.scripts):
+        for script in (*self._power_scripts(), str(folder / _RECORDER), *self.scripts):
             options += ["-s", script]
         if self.uses_benchmark_launcher:
-            argv, env = self._benchmark_command(options, folder), {"BASH_ENV": str(folder / BASH_START_FILE)}
+            argv, env = self._benchmark_command(options, folder), {"BASH_ENV": str(folder / _BASH_START_FILE)}
         else:
             argv, env = self._own_command(options), dict(self.workloads[0].env)
         return self.installation.wrap(argv, folder, env)
 
     def _power_scripts(self) -> list[str]:
-        if not (self.per_epoch_mcpat or reads_power(self.config)):
+        if not (self.per_epoch_mcpat or _reads_power(self.config)):
             return []
         # HotSniper's `energystats` fails without the empty logs that `periodic-power` makes.
         names = ["energystats", *filter(self.installation.has_script, ["periodic-power"])]

@@ -10,8 +10,8 @@ from collector.dataset.schema import Run
 from collector.errors import InputError
 from collector.events.metrics import METRICS
 from collector.live import Host, Settings, open_session, replay_blocks, stream_blocks
-from collector.live.journal import read_journal
 from collector.live.settings import HostOptions
+from collector.live.sink import read_journal
 from collector.log import log
 from collector.modeling.model import Model, as_model
 from collector.options import AnyPath, Names, checked, several, spread

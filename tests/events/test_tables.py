@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from collector.agent import libpfm, machine
+from collector.agent import machine
 from collector.events.table import load_table
 from collector.facts import Encoding
 from collector.live import Host, connect
@@ -83,7 +83,7 @@ def libpfm4_names(table):
 @pytest.mark.parametrize(("name", "least"), KNOWN_TO_LIBPFM4.items())
 def test_codes_agree_with_libpfm4(name, least):
     ours = libpfm4_names(load_table(name))
-    answers = libpfm.encode(list(ours), any_processor=True)
+    answers = machine.libpfm4_codes(list(ours), any_processor=True)
     theirs = {event: answer.config for event, answer in answers.items() if isinstance(answer, Encoding)}
     if not theirs:
         pytest.skip("needs libpfm4 with this processor's table")

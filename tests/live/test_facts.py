@@ -1,6 +1,6 @@
 import pytest
 
-from collector.agent import libpfm
+from collector.agent import machine
 from collector.errors import InputError
 from collector.events import plan_events
 from collector.facts import Encoding
@@ -11,7 +11,7 @@ from tests.rigs.sysfs import processor, write
 
 def test_our_libpfm4_encodes_for_a_processor_that_the_hosts_does_not_know(tmp_path):
     known = "bdw_ep::L2_RQSTS:MISS"
-    if not isinstance(libpfm.encode([known], any_processor=True).get(known), Encoding):
+    if not isinstance(machine.libpfm4_codes([known], any_processor=True).get(known), Encoding):
         pytest.skip("needs libpfm4 with its x86 tables")
     processor(tmp_path, "vendor_id : GenuineIntel\ncpu family : 6\nmodel : 79", [0])
     write(tmp_path / "sys/bus/event_source/devices/cpu", {"type": 4})

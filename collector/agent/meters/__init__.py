@@ -13,14 +13,12 @@ Reading = List[Optional[float]]
 MILLISECOND_NS = 1000000
 SECOND_NS = 1000 * MILLISECOND_NS
 NODE = ("node", 0)
+IN_BAND = ("rapl", "occ", "hwmon", "bmc")  # the kinds that can be found unasked, best first
 
 _MOST_LISTED = 60
 _NO_READING = 0xFFFF
 _WATTS = re.compile(r"\+?(\d+(?:\.\d*)?(?:[eE][-+]?\d{1,2})?)\s*(?:([mk]?)[wW](?:atts?)?)?")
 _PREFIXES = {"m": 1e-3, "k": 1e3}
-
-
-IN_BAND = ("rapl", "occ", "hwmon", "bmc")  # the kinds that can be found unasked, best first
 
 
 class MeterSpec(NamedTuple):
@@ -39,6 +37,10 @@ class MeterSpec(NamedTuple):
     ca_text: Optional[str] = None
     fingerprint: str = ""
     command: Sequence[str] = ()
+
+    @property
+    def channel(self) -> Channel:
+        return (self.domain or "node", 0)
 
 
 class MeterDescription(NamedTuple):
@@ -124,10 +126,6 @@ def choose(spec: MeterSpec, device: str, names: Sequence[str], totals: Sequence[
             problem = "several sensors" if name in names else "no power sensor"
             raise MeterError(f"{device} has {problem} named {name!r}.", fix)
     return sorted({folded.index(name.casefold()) for name in wanted}) or list(totals)
-
-
-def chosen_channel(spec: MeterSpec) -> Channel:
-    return (spec.domain or "node", 0)
 
 
 def parse_watts(text: str) -> Optional[float]:

@@ -5,15 +5,7 @@ import time
 from typing import List
 
 from collector.agent import login
-from collector.agent.meters import (
-    Meter,
-    MeterError,
-    MeterSpec,
-    Reading,
-    chosen_channel,
-    parse_watts,
-    plausible_watts,
-)
+from collector.agent.meters import Meter, MeterError, MeterSpec, Reading, parse_watts, plausible_watts
 from collector.agent.meters.child import Child, ChildError
 
 KEYS = ("command", "domain", "timeout", "on_gateway")
@@ -30,7 +22,7 @@ class _CommandMeter(Meter):
         self._child = Child(as_login_user=True)
         self._streams = False
         self.source = os.path.basename(self._argv[0])  # its arguments may hold a secret
-        self.channels = [chosen_channel(spec)]
+        self.channels = [spec.channel]
 
     def try_out(self) -> None:
         """A command streams if it is still there a little after its second reading, or after the time-out."""

@@ -14,7 +14,6 @@ from collector.agent.meters import (
     MeterError,
     MeterSpec,
     choose,
-    chosen_channel,
 )
 from collector.agent.meters.files import Counter, EnergyMeter, FileMeter, open_sensor
 from collector.agent.sysfs import find, read_int, read_text
@@ -79,7 +78,7 @@ def open_meter(spec: MeterSpec, root: str) -> Meter:
     if spec.sensor or len(by_channel) < len(first):
         chosen = [sensors[i] for i in choose(spec, "hwmon", [sensor.name for sensor in sensors], [])]
         is_own = len(chosen) == 1 and not spec.domain
-        by_channel = {(chosen[0].channel if is_own else None) or chosen_channel(spec): chosen}
+        by_channel = {(chosen[0].channel if is_own else None) or spec.channel: chosen}
     return _meter(by_channel)
 
 

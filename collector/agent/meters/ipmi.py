@@ -4,16 +4,7 @@ import re
 import tempfile
 from typing import List, Optional, Tuple
 
-from collector.agent.meters import (
-    Meter,
-    MeterError,
-    MeterSpec,
-    Reading,
-    choose,
-    chosen_channel,
-    parse_watts,
-    total_watts,
-)
+from collector.agent.meters import Meter, MeterError, MeterSpec, Reading, choose, parse_watts, total_watts
 from collector.agent.meters.child import ChildError
 from collector.agent.meters.ipmitool import IPMITOOL_KEYS, Ipmitool
 
@@ -73,7 +64,7 @@ class SensorMeter(Meter):
         self._file.write(b"".join(records[i] for i in chosen))
         self._file.truncate()
         self._count = len(chosen)
-        self.channels = [chosen_channel(spec)]
+        self.channels = [spec.channel]
         self.source = "IPMI sensor " + " + ".join(names[i] for i in chosen)
 
     def read(self) -> Reading:

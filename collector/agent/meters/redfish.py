@@ -11,7 +11,7 @@ import ssl
 from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Tuple, Union
 from urllib.parse import quote, urlsplit
 
-from collector.agent.meters import Meter, MeterError, MeterSpec, Reading, choose, chosen_channel, total_watts
+from collector.agent.meters import Meter, MeterError, MeterSpec, Reading, choose, total_watts
 
 KEYS = ("address", "user", "password_env", "timeout", "sensor", "domain", "ca_file", "fingerprint")
 _MOST_BYTES = 8 << 20
@@ -205,7 +205,7 @@ class _RedfishMeter(Meter):
     def __init__(self, service: Service, spec: MeterSpec) -> None:
         self._service, self._sources = service, _choose(service, spec)
         self.source = "Redfish " + " + ".join(source.name for source in self._sources)
-        self.channels = [chosen_channel(spec)]
+        self.channels = [spec.channel]
         self.cumulative = self._sources[0].joules is not None
         if self.cumulative:
             self.period_ns = 10 * self.resolution_ns  # or a row would hold one refresh, or none, or two

@@ -21,7 +21,6 @@ from collector.options import AnyPath, Names, checked
 from collector.units import SECOND_NS, format_time_left
 
 _SLURM_FOLDER = "work/slurm"
-
 _REFRESH_S = 1
 
 

@@ -30,8 +30,8 @@ from collector.validation import TABLE, OneOrMore, about, as_list, read_toml, va
 
 Words = str | list[str]
 
-_PLACEHOLDER = re.compile(r"\{(\{\w+\})\}|(?<!\$)\{([A-Za-z_]\w*)\}")
 
+_PLACEHOLDER = re.compile(r"\{(\{\w+\})\}|(?<!\$)\{([A-Za-z_]\w*)\}")
 _NAME = re.compile(r"\w[\w.-]*")
 _MERGED_KEYS = ("variables", "env", "files", "figures")  # others replace what they inherit
 _SUITE_KEYS = ("programs", "simulated", "file")

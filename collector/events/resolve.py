@@ -21,14 +21,24 @@ from collector.events.table import (
 )
 from collector.facts import Encoding, Facts
 
-_CONFIGS = {name: f"{name}:0-63" for name in ("config", "config1", "config2")}
-
 MAX_EVENTS = 512
 _MAX_NAME_LENGTH = 256
 _EXAMPLES = "seven, IPC, cache-misses, UOPS_ISSUED:ANY, r412e or cpu/event=0xc0/"
+_CONFIGS = {name: f"{name}:0-63" for name in ("config", "config1", "config2")}
 _ENERGY_PMUS = ("power", "power_core")
 _GENERIC_IN_ANY_CASE = {name.lower(): code for name, code in GENERIC.items()}
 _PMU_TYPE_SHIFT = 32  # where a generic event's config names one kind of core
+
+
+class UnavailableError(InputError):
+    """The name is right, but this machine cannot count it."""
+
+    def __init__(self, cause: str, remedy: str = "Leave it out.") -> None:
+        super().__init__(f"{cause} {remedy}")
+        self.cause, self.remedy = cause, remedy
+
+    def __reduce__(self) -> tuple[type[Self], tuple[str, str]]:
+        return type(self), (self.cause, self.remedy)
 
 
 @dataclass(frozen=True)
@@ -47,7 +57,7 @@ def core_pmus(facts: Facts) -> list[str]:
     return [name for name, pmu in facts.pmus.items() if name == "cpu" or pmu.cpus]
 
 
-def boxes(facts: Facts, unit: str) -> list[str]:
+def _boxes(facts: Facts, unit: str) -> list[str]:
     """The PMUs that `unit` means: itself, or for `imc` all of `uncore_imc_0`, `uncore_imc_1`..."""
     if unit in facts.pmus:
         return [unit]
@@ -62,7 +72,7 @@ def cpus_of(facts: Facts, pmu: str) -> tuple[int, ...]:
     return tuple(cpu for cpu in facts.cpus if cpu in served)
 
 
-def aliases(facts: Facts, pmu: str) -> dict[str, str]:
+def _aliases(facts: Facts, pmu: str) -> dict[str, str]:
     """Name -> terms, without the files that only give a scale or a unit."""
     return {
         name.lower(): terms
@@ -72,12 +82,12 @@ def aliases(facts: Facts, pmu: str) -> dict[str, str]:
 
 
 def advertises(facts: Facts, pmu: str, code: int) -> bool:
-    return any(encode_terms(facts, pmu, alias).config == code for alias in aliases(facts, pmu))
+    return any(_encode_terms(facts, pmu, alias).config == code for alias in _aliases(facts, pmu))
 
 
-def encode_terms(facts: Facts, pmu: str, terms: str) -> Encoding:
+def _encode_terms(facts: Facts, pmu: str, terms: str) -> Encoding:
     """`event=0x3c,umask=1,edge`, an alias, or a raw code."""
-    formats, named = facts.pmus[pmu].format | _CONFIGS, aliases(facts, pmu)
+    formats, named = facts.pmus[pmu].format | _CONFIGS, _aliases(facts, pmu)
     expanded = ",".join(named.get(term.strip().lower(), term) for term in terms.split(","))
     values: dict[str, str] = {}
     for term in expanded.split(","):
@@ -106,17 +116,6 @@ def _spread(key: str, value: str, bits: str) -> int:
     if number is None or number >> len(positions):
         raise InputError(f"{key}={value} does not fit: give a number of at most {len(positions)} bits.")
     return sum((number >> i & 1) << bit for i, bit in enumerate(positions))
-
-
-class UnavailableError(InputError):
-    """The name is right, but this machine cannot count it."""
-
-    def __init__(self, cause: str, remedy: str = "Leave it out.") -> None:
-        super().__init__(f"{cause} {remedy}")
-        self.cause, self.remedy = cause, remedy
-
-    def __reduce__(self) -> tuple[type[Self], tuple[str, str]]:
-        return type(self), (self.cause, self.remedy)
 
 
 def split_names(names: Iterable[str] | str) -> list[str]:
@@ -161,9 +160,9 @@ def _encode(facts: Facts, table: EventTable, name: str) -> dict[str, Encoding]:
         return _from_generic(facts, name, *generic)
     if raw := re.fullmatch(r"(?:r|r?0x)([0-9a-f]{1,16})", name, re.IGNORECASE):
         return _on(facts, _require_cores(facts, name), int(raw[1], 16))
-    offering = [pmu for pmu in facts.pmus if name.lower() in aliases(facts, pmu)]
+    offering = [pmu for pmu in facts.pmus if name.lower() in _aliases(facts, pmu)]
     cores = [pmu for pmu in offering if pmu in core_pmus(facts)]
-    return {pmu: encode_terms(facts, pmu, name) for pmu in cores or offering}
+    return {pmu: _encode_terms(facts, pmu, name) for pmu in cores or offering}
 
 
 def _on(facts: Facts, pmus: list[str], code: int) -> dict[str, Encoding]:
@@ -182,14 +181,14 @@ def _require_cores(facts: Facts, name: str) -> list[str]:
 def _from_terms(facts: Facts, name: str) -> dict[str, Encoding]:
     if not (parts := re.fullmatch(r"([^/]+)/([^/]+)/?", name)):
         raise InputError(f"{name!r} is not an event. Write it like cpu/event=0xc0,umask=0/ or msr/tsc/.")
-    pmus = _require_cores(facts, name) if parts[1] == "cpu" else boxes(facts, parts[1])
+    pmus = _require_cores(facts, name) if parts[1] == "cpu" else _boxes(facts, parts[1])
     if not pmus:
         raise unknown("PMU", parts[1], facts.pmus)
-    return {pmu: encode_terms(facts, pmu, parts[2]) for pmu in pmus}
+    return {pmu: _encode_terms(facts, pmu, parts[2]) for pmu in pmus}
 
 
 def _from_table(facts: Facts, table: EventTable, name: str, entry: Entry) -> dict[str, Encoding]:
-    pmus = boxes(facts, entry.pmu) if entry.pmu else _require_cores(facts, name)
+    pmus = _boxes(facts, entry.pmu) if entry.pmu else _require_cores(facts, name)
     if not pmus:
         raise UnavailableError(f"{name} needs the PMU {entry.pmu}.", "Load the uncore driver, on bare metal.")
     if entry.code < table.advertised_below and not all(advertises(facts, pmu, entry.code) for pmu in pmus):
@@ -202,7 +201,7 @@ def _from_generic(facts: Facts, name: str, type_: int, code: int) -> dict[str, E
         return {"software": Encoding(type_, code)}
     cores = _require_cores(facts, name)
     for pmu in cores:
-        listed = aliases(facts, pmu)
+        listed = _aliases(facts, pmu)
         if type_ == HARDWARE and SYSFS_NAMES[0] in listed and SYSFS_NAMES[code] not in listed:
             raise UnavailableError(f"This processor has no event for {name}.")
     if len(cores) == 1:
@@ -225,7 +224,7 @@ def _from_libpfm4(facts: Facts, table: EventTable, name: str) -> dict[str, Encod
 
 
 def _unknown_event(facts: Facts, table: EventTable, name: str, libpfm4_error: str | None) -> InputError:
-    listed = [alias for pmu in facts.pmus for alias in aliases(facts, pmu)]
+    listed = [alias for pmu in facts.pmus for alias in _aliases(facts, pmu)]
     known = {each.lower(): each for each in (*table.events, *GENERIC, *METRICS, *SETS, *listed)}
     nearest = get_close_matches(name.lower(), known, n=1)
     remedy = f"Did you mean {known[nearest[0]]!r}?" if nearest else f"Write one like {_EXAMPLES}."

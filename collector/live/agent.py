@@ -7,13 +7,13 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Protocol, TypeVar, cast
+from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Protocol, cast
 
 from collector.agent.channel import END, HEADER, MESSAGE, PONG, Channel, pack, unpack
 from collector.errors import InputError, WattrigError
+from collector.options import Result
 
 Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 SILENCE_S = 20.0  # each side gives up on a link that has said nothing for this long
 

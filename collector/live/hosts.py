@@ -21,14 +21,15 @@ from collector.options import AnyPath, Names, several
 from collector.units import HOST_RANGE, SECOND_NS, expand_hosts, parse_duration_ns
 from collector.validation import about, read_toml, validate
 
+LOCAL = "local"
+MOST_HOSTS = 4096
+
 _COMMON_KEYS = {"kind", "name", "period", "lag"}
 _DOMAINS = [name for name, domain in DOMAINS.items() if domain.level != "core"]
 _PERIODS_NS = range(1_000_000, 3600 * SECOND_NS + 1)
 _HOST = r"(\[[0-9A-Fa-f:.]+\]|[\w{][\w.{}-]*)(:([1-5]?\d{1,4}|6[0-4]\d{3}))?"
 _LOOPBACK = r"http://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?"
 
-LOCAL = "local"
-MOST_HOSTS = 4096
 
 _DESTINATION = re.compile(
     r"(\w[\w.@-]*@)?(\w[\w.-]*(:(?P<port>\d{1,5}))?|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*)"

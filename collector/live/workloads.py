@@ -27,7 +27,6 @@ from collector.live.sink import LONGEST_LINE, RunSink, load_writer
 from collector.units import SECOND_NS
 
 _BUSY_HOST_POLL_S = 2
-
 _OUTPUT_KEPT = 1 << 16
 
 
@@ -109,11 +108,11 @@ def alone(session: Session, progress: Callable[[str], None]) -> Iterator[None]:
         yield
 
 
-def has_region(workload: Workload) -> bool:
+def _has_region(workload: Workload) -> bool:
     return bool(workload.roi_begin or workload.roi_end or workload.roi_seconds)
 
 
-class RegionMarks:
+class _RegionMarks:
     """The region runs from the first opening line to the last closing one."""
 
     def __init__(self, workload: Workload) -> None:
@@ -177,7 +176,7 @@ def record_workload(
         folder = cleanup.enter_context(agent.holding(workspace.fresh_folder, files))
         common = Command(workload.argv, cwd=folder, env=workload.env, timeout_s=timeout_s, stall_s=stall_s)
         cpus, cwd = list(pin or session.settings.cpu_list or ()), _within(folder, workload.cwd)
-        command = common._replace(cpus=cpus, stdin=workload.stdin, cwd=cwd, terminal=has_region(workload))
+        command = common._replace(cpus=cpus, stdin=workload.stdin, cwd=cwd, terminal=_has_region(workload))
         run.command = list(workload.argv)
         for argv in workload.setup:
             if failure := _run_unrecorded(agent, common._replace(argv=argv)):
@@ -216,12 +215,12 @@ def _fail(dataset: Dataset, session: Session, run: Run, step: str, trouble: str,
 def _record(
     session: Session, workload: Workload, run: Run, dataset: Dataset, start_ns: int, frames: Iterator[Frame]
 ) -> Run:
-    marks = RegionMarks(workload)
+    marks = _RegionMarks(workload)
     with RunSink(dataset, session.describe(run, start_ns), session.layout, start_ns) as sink:
         try:
             for frame in frames:
                 sink.add(frame)
-                if frame.kind in (STDOUT, STDERR) and has_region(workload):
+                if frame.kind in (STDOUT, STDERR) and _has_region(workload):
                     marks.add(frame.kind, frame.payload, frame.tag - start_ns)
         except LinkError as error:
             return sink.commit(cut_short_by=str(error))
@@ -231,7 +230,7 @@ def _record(
         return _conclude(session.ending, workload, sink, marks)
 
 
-def _conclude(ending: recording.Conclusion, workload: Workload, sink: RunSink, marks: RegionMarks) -> Run:
+def _conclude(ending: recording.Conclusion, workload: Workload, sink: RunSink, marks: _RegionMarks) -> Run:
     note_ending(sink.run, ending)
     verdict = judge(workload, sink.log.lines(), ending.status)
     sink.run.verified = verdict.verified
@@ -241,6 +240,6 @@ def _conclude(ending: recording.Conclusion, workload: Workload, sink: RunSink, m
         return sink.fail(verdict.cause)
     if verdict.figures:
         sink.run.details["figures"] = verdict.figures
-    if has_region(workload):
+    if _has_region(workload):
         marks.mark(sink.run, (sink.decoder.end_ns or 0) - sink.decoder.start_ns)
     return sink.commit()

@@ -19,17 +19,17 @@ from collector.files import shipped
 from collector.sim.config import FREQUENCY_GHZ, Config
 from collector.sim.installation import DEEPEST_INCLUDE, Installation, includes_of
 
+SimEnd = Literal["first", "last", "last-restart"]
+
 PAPER_MACHINE = "gainestown-16core"
-DEFAULTS_FILE, MACHINE_FILE = "defaults.cfg", "machine.cfg"
 THERMAL = "periodic_thermal/enabled"
 
+_DEFAULTS_FILE, _MACHINE_FILE = "defaults.cfg", "machine.cfg"
+_RECORDER = "recorder.py"
 _MHZ_RANGE = (100, 10_000)
 _SHORTEST_EPOCH_NS = 1000
 _THERMAL_FILES = [f"periodic_thermal/{key}" for key in ("floorplan", "inactive_power_file", "thermal_model")]
 
-SimEnd = Literal["first", "last", "last-restart"]
-
-_RECORDER = "recorder.py"
 
 # PARSEC's `parsecmgmt` logs into its own tree if `create_log` is TRUE, and has no option against it.
 # Bash reads this file first, and then turns whatever is assigned to that variable into lower case.
@@ -38,7 +38,7 @@ _BASH_START_FILE, _BASH_START = "bash-start.sh", "declare -l create_log\n"
 
 @cache
 def _defaults() -> Config:
-    return Config.parse(shipped(f"simconfigs/{DEFAULTS_FILE}").read_text(encoding="utf-8"), DEFAULTS_FILE)
+    return Config.parse(shipped(f"simconfigs/{_DEFAULTS_FILE}").read_text(encoding="utf-8"), _DEFAULTS_FILE)
 
 
 @dataclass(frozen=True)
@@ -188,14 +188,14 @@ class Simulation:
         relative = {key: config.get(key) for key in _THERMAL_FILES if config.get(key).startswith("../")}
         rooted = {key: str(root / path.removeprefix("../")) for key, path in relative.items()}
         settings = self.machine.settings | Config(rooted)
-        (folder / DEFAULTS_FILE).write_text(_defaults().dump(), encoding="utf-8")
+        (folder / _DEFAULTS_FILE).write_text(_defaults().dump(), encoding="utf-8")
         lines = [f"#include {name}\n" for name in self.machine.includes]
-        (folder / MACHINE_FILE).write_text("".join(lines) + settings.dump(), encoding="utf-8")
+        (folder / _MACHINE_FILE).write_text("".join(lines) + settings.dump(), encoding="utf-8")
         return Config({key: config.get(key) for key in _defaults().defaults}) | settings
 
     def command(self, folder: Path) -> list[str]:
         options = ["-n", str(self.config.cores), "-d", str(folder)]
-        options += ["-c", str(folder / DEFAULTS_FILE), "-c", str(folder / MACHINE_FILE)]
+        options += ["-c", str(folder / _DEFAULTS_FILE), "-c", str(folder / _MACHINE_FILE)]
         # The order matters: power, then the recorder, then whatever may change a frequency.
         for script in (*self._power_scripts(), str(folder / _RECORDER), *self.scripts):
             options += ["-s", script]

@@ -22,13 +22,28 @@ from collector.units import SECOND_NS, listed
 
 Amounts = Mapping[str, Doubles]  # each is units × windows
 
-_NEGLIGIBLE_W = 1e-9
 
+_NEGLIGIBLE_W = 1e-9
 _PATIENCE_NS = 2 * SECOND_NS  # with a CPU or a sensor that has gone quiet
 _ESTIMATES_AT_ONCE = 100_000
 
 
-class Backlog(StreamReader):
+@dataclass(frozen=True)
+class Reading:
+    """Mean power over an interval. NaN means that nothing was measured."""
+
+    start_s: float
+    end_s: float
+    estimated_w: float  # the sum of the cores
+    measured_w: float | None  # None if there is no sensor
+    sensor: str | None  # as `sensor/domain`
+    cores_w: dict[int, float]
+    cores_are_shares: bool  # the model is of a socket or machine, whose estimate is shared out
+    missing_percent: float  # of the estimates, for want of counts; the means leave them out
+    out_of_range_percent: float  # of the estimates, with a feature outside its training range
+
+
+class _Backlog(StreamReader):
     """The rows of a live stream that are still needed, for the table's own reader to read."""
 
     def __init__(self, stream: Stream | Sensor, names: list[str]) -> None:
@@ -64,7 +79,7 @@ def _mean_over_time(values: Doubles) -> Doubles:
     return np.asarray(values.sum(axis=1, where=known) / known.sum(axis=1).clip(1))
 
 
-class Estimator:
+class _Estimator:
     """Each CPU's watts from its counts, for a model of any level. `gauges` are what is not counted."""
 
     def __init__(
@@ -88,7 +103,7 @@ class Estimator:
             raise InputError("The model uses no counter of the cores, so it cannot tell their power.")
         turns = {each.name: [ENABLED, RUNNING] if each.timed else [] for each in streams}
         self.backlogs = {
-            name: Backlog(stream, [*stream.columns, *turns[name]])
+            name: _Backlog(stream, [*stream.columns, *turns[name]])
             for name, stream in streams_at(run, model.level).items()
         }
         self._of_units, self._of_cpus = (
@@ -132,21 +147,6 @@ class Estimator:
         return np.asarray(idle_part * even + (1 - idle_part) * gain / np.bincount(unit, gain)[unit])
 
 
-@dataclass(frozen=True)
-class Reading:
-    """Mean power over an interval. NaN means that nothing was measured."""
-
-    start_s: float
-    end_s: float
-    estimated_w: float  # the sum of the cores
-    measured_w: float | None  # None if there is no sensor
-    sensor: str | None  # as `sensor/domain`
-    cores_w: dict[int, float]
-    cores_are_shares: bool  # the model is of a socket or machine, whose estimate is shared out
-    missing_percent: float  # of the estimates, for want of counts; the means leave them out
-    out_of_range_percent: float  # of the estimates, with a feature outside its training range
-
-
 class _ShownSensor:
     """What measures the model's target, or else the primary sensor's first domain."""
 
@@ -162,7 +162,7 @@ class _ShownSensor:
         self.stream, self.name = meter.name, f"{meter.name}/{domain}"
         series = {f"{domain}:total": [index for each, index in meter.channels if each == domain]}
         self.sensor = meter.sensor.model_copy(update={"summary": Summary(series=series)})
-        self.backlog = Backlog(self.sensor, ["energy_j" if meter.cumulative else POWER])
+        self.backlog = _Backlog(self.sensor, ["energy_j" if meter.cumulative else POWER])
         run = Run(run_id="watch", sensors={meter.name: self.sensor})
         spec = TableSpec(level="machine", target=PowerTarget(domain))
         self._reader = RunReader(run, spec, (), lambda *_: self.backlog)
@@ -177,7 +177,7 @@ class LiveMeter:
     def __init__(
         self, model: Model, run: Run, layout: FrameLayout, interval_ns: int, gauges: Mapping[str, float]
     ) -> None:
-        self._estimator = estimator = Estimator(model, run, layout.streams, gauges)
+        self._estimator = estimator = _Estimator(model, run, layout.streams, gauges)
         self._sensor = _ShownSensor(layout.meters, model) if layout.meters else None
         self._backlogs = [*estimator.backlogs.values(), *([self._sensor.backlog] if self._sensor else [])]
         sampling_ns = max(each.stream.shortest_period_ns for each in estimator.backlogs.values())

@@ -58,11 +58,20 @@ def abandoned(folder: Path, prefix: str = "") -> Iterator[Path]:
             yield path
 
 
+def check_folder_name(folder: Path) -> None:
+    """As a path, `s3://bucket/x` is a folder called `s3:`."""
+    for each in (folder, *folder.parents):
+        if each.name.endswith(":") and not each.exists():
+            raise InputError(
+                f"{each.name}// begins a URL, and wattrig needs a path on this machine. Give one."
+            )
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A temporary path to write, which takes the place of `path` only if the block succeeds."""
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Name a file to write.")
+    check_folder_name(path.parent)
+    path = Path(os.path.realpath(path))  # a link stays, and leads to the new file
     path.parent.mkdir(parents=True, exist_ok=True)
     for leftover in abandoned(path.parent, _UNFINISHED):
         leftover.unlink(missing_ok=True)

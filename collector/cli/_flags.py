@@ -16,6 +16,7 @@ DatasetArgument = Annotated[Path, typer.Argument(metavar="DATASET", help="A data
 AnonymiseOption = Annotated[
     bool, typer.Option("--anonymise", "--anonymize", help="Strip host names, user names and paths.")
 ]
+ForceOption = Annotated[bool, typer.Option("--force", help="Replace a file that wattrig did not write.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 HoldoutOption = Annotated[
     list[str] | None,

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from collector.cli._flags import JsonOption, ModelArgument
+from collector.cli._flags import ForceOption, JsonOption, ModelArgument
 from collector.cli._output import columns, remark, show
 
 if TYPE_CHECKING:
@@ -61,12 +61,13 @@ def command(
     measure: Annotated[
         bool, typer.Option("--measure", help="Count instructions with QEMU, or cycles and LUTs with Yosys.")
     ] = False,
+    force: ForceOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Write a model as microcontroller C, a Verilog accelerator or an ONNX graph."""
     from collector.modeling.emit import emit
 
-    result = emit(model, format, output, name=name, dataset=dataset, measure=measure)
+    result = emit(model, format, output, name=name, dataset=dataset, measure=measure, force=force)
     remark(*result.notes)
     summary = vars(result).copy()
     if accuracy := result.accuracy:

@@ -3,7 +3,14 @@ from typing import Annotated
 
 import typer
 
-from collector.cli._flags import AnonymiseOption, DatasetArgument, JsonOption, comma_list, with_flags
+from collector.cli._flags import (
+    AnonymiseOption,
+    DatasetArgument,
+    ForceOption,
+    JsonOption,
+    comma_list,
+    with_flags,
+)
 from collector.cli._output import remark, show
 from collector.dataset.query import Query
 
@@ -18,6 +25,7 @@ def command(
     ] = None,
     seed: Annotated[int | None, typer.Option(help="As for train; implies --split.")] = None,
     anonymise: AnonymiseOption = False,
+    force: ForceOption = False,
     *,
     query: Query,
     as_json: JsonOption = False,
@@ -26,7 +34,14 @@ def command(
     from collector.dataset import export
 
     result = export(
-        dataset, output, split=split, holdout=comma_list(holdout), seed=seed, anonymise=anonymise, query=query
+        dataset,
+        output,
+        split=split,
+        holdout=comma_list(holdout),
+        seed=seed,
+        anonymise=anonymise,
+        force=force,
+        query=query,
     )
     remark(*result.notes)
     beside = f"{result.runs_table.name} and {result.card.name}"

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from collector.cli._flags import DatasetArgument, JsonOption, ModelArgument, with_flags
+from collector.cli._flags import DatasetArgument, ForceOption, JsonOption, ModelArgument, with_flags
 from collector.cli._output import remark, show
 from collector.dataset.query import Query
 
@@ -15,12 +15,13 @@ def command(
     output: Annotated[Path, typer.Option("-o", "--output", metavar="TABLE", help="A .parquet or .csv file.")],
     *,
     query: Query,
+    force: ForceOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Estimate the power of each row of a dataset, which needs counters only."""
     from collector.modeling.prediction import Predicted, predict
 
-    result = predict(model, dataset, output, query=query)
+    result = predict(model, dataset, output, force=force, query=query)
     assert isinstance(result, Predicted)
     remark(*result.notes)
     lines = [f"Wrote {result.rows:,} rows to {result.table}."]

@@ -4,11 +4,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from collector.cli._flags import JsonOption, with_flags
+from collector.cli._flags import ForceOption, JsonOption, with_flags
 from collector.cli._output import columns, remark, show
 from collector.dataset.query import Query
 from collector.errors import InputError
 from collector.modeling.settings import StudySettings
+from collector.outputs import claim
 
 if TYPE_CHECKING:
     from collector.modeling.studies import Study
@@ -36,6 +37,7 @@ def command(
     *,
     query: Query,
     settings: StudySettings,
+    force: ForceOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Study counters, training data or machines, with a table and a plot.
@@ -58,14 +60,17 @@ def command(
 
     kind = kind_named(kind)
     files = output or [Path(f"study-{kind}.html"), Path(f"study-{kind}.csv")]
-    _check_files(files, save)
+    for file in files:
+        _claim(file, force=force)
+    if save:
+        claim(save, "model", force=force, inputs=datasets)
     if save and not KINDS[kind].has_models:
         having = ", ".join(name for name, each in KINDS.items() if each.has_models)
         raise InputError(f"The study {kind} makes no model to --save. These do: {having}.")
     result = study(kind, datasets, settings=settings, query=query)
     for file in files:
-        _write(result, file)
-    models = result.save_models(save) if save else []
+        _write(result, file, force=force)
+    models = result.save_models(save, force=force) if save else []
     remark(*result.notes)
     findings = [
         {"machine": name or None, "text": answer.text} | answer.facts
@@ -78,24 +83,19 @@ def command(
     show(summary | {"files": files, "models": models}, f"{_text(result)}\n{wrote}", as_json=as_json)
 
 
-def _check_files(files: list[Path], save: Path | None) -> None:
-    for file in files:
-        if file.suffix.lower() not in _PAGES + _TABLES:
-            raise InputError(
-                f"Cannot tell what to write to {file}. End its name with .html, .csv or .parquet."
-            )
-    for file in filter(None, [*files, save]):
-        if file.is_dir():
-            raise InputError(f"{file} is a folder. Name a file.")
+def _claim(file: Path, *, force: bool) -> None:
+    if file.suffix.lower() not in _PAGES + _TABLES:
+        raise InputError(f"Cannot tell what to write to {file}. End its name with .html, .csv or .parquet.")
+    claim(file, "report" if file.suffix.lower() in _PAGES else "study", force=force)
 
 
-def _write(result: "Study", file: Path) -> None:
+def _write(result: "Study", file: Path, *, force: bool) -> None:
     if file.suffix.lower() in _TABLES:
-        result.save_table(file)
+        result.save_table(file, force=force)
     else:
         from collector.report import report
 
-        report(result, file)
+        report(result, file, force=force)
 
 
 def _text(result: "Study") -> str:

@@ -4,12 +4,19 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from collector.cli._flags import DatasetArgument, HoldoutOption, JsonOption, comma_list, with_flags
+from collector.cli._flags import (
+    DatasetArgument,
+    ForceOption,
+    HoldoutOption,
+    JsonOption,
+    comma_list,
+    with_flags,
+)
 from collector.cli._modeling import errors_json, errors_text
 from collector.cli._output import columns, remark, show
 from collector.dataset.query import Query
-from collector.errors import InputError
 from collector.modeling.settings import FitSettings
+from collector.outputs import claim
 
 if TYPE_CHECKING:
     from collector.modeling import Model
@@ -34,13 +41,13 @@ def command(
     *,
     query: Query,
     settings: FitSettings,
+    force: ForceOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Train a power model, and test it on workloads it has not seen."""
     from collector.modeling import train
 
-    if output.is_dir():
-        raise InputError(f"{output} is a folder. Name the model's file, such as {output / 'model.json'}.")
+    claim(output, "model", force=force)
     trained = train(
         dataset,
         model,
@@ -50,7 +57,7 @@ def command(
         settings=settings,
         query=query,
     )
-    trained.save(output)
+    trained.save(output, force=force)
     remark(*trained.notes)
     result = trained.model_dump(
         include={"family", "period_ns", "interval", "choice", "trained_on", "notes"}

@@ -1,21 +1,67 @@
 """Stripping host names, user names and paths from runs before they are shared."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import count
 from typing import Any
 
-from collector.dataset.schema import Run, make_run_id
+from collector.columns import FREQUENCY, VOLTAGE
+from collector.dataset.schema import Run, Stream, make_run_id
+from collector.files import shipped
+from collector.privacy import PATH
+from collector.validation import read_toml
 
 _HOME = re.compile(r"(?:/home|/users|/scratch|\\\\users)(?:/|\\\\)+([\w.-]+)", re.IGNORECASE)
 _LOGIN = re.compile(r'([\w.-]+)@[\w.-]+|"user(?:name)?":"([\w.-]+)"')
-_PATH = re.compile(r"(?<![\w)])(?:[A-Za-z]:\\|\\\\|~[\w.-]*/|\.{0,2}/)(?:[^\s'\"/\\]+[/\\])*([^\s'\"/\\]*)")
 _ADDRESS = re.compile(r"\w+://\S+|\b\d{1,3}(?:\.\d{1,3}){3}\b|\b[\da-f]{1,4}(?::[\da-f]{0,4}){3,7}\b")
 _HOST_OF_URL = re.compile(r"\w://(?:[^\s/@\"]*@)?([\w.-]+)")
 _DOMAIN_NAME = re.compile(r"\b[a-z][a-z\d-]*(?:\.[a-z\d-]+)+\.[a-z]{2,}\b")
+# Names that are a computer's wherever they stand, as `l2.load.miss` or `cg.a.omp` is not.
+_LIKE_A_HOST = re.compile(
+    r"(?<![a-z\d])(?:[a-z][a-z\d-]*(?:\.[a-z\d-]+)+\.(?:com|org|net|edu|gov|lan|local|internal|[a-z]{2})"
+    r"|\d{1,3}(?:\.\d{1,3}){3}|(?:node|host|server|srv|compute|cn|nid|n(?=\d\d))-?\d+)(?![a-z\d])",
+    re.IGNORECASE,
+)
+_QUOTED = re.compile(r"(?<![\w=])'[^']+'(?!\w)")
+
 _WHERE_NAMES_SHOW: dict[str, Any] = {
     **dict.fromkeys(["host", "workload", "input", "sweep", "command", "details", "notes", "cause"], True),
+    "jobs": {"__all__": {"workload"}},
     "sensors": {"__all__": {"source"}},
 }
+
+
+@cache
+def _benchmarks() -> set[str]:
+    suites = shipped("benchmarks/suites").glob("*.toml")
+    return {name for file in suites for name in (file.stem, *read_toml(file).get("programs", ()))}
+
+
+def _named_after_its_file(run: Run) -> Iterator[tuple[str, str]]:
+    """A file or folder may be named after a host, unless its name is a known benchmark's."""
+    if "file" in run.details:
+        folder = run.details.get("folder", run.machine)
+        if run.workload and (run.workload == folder or run.details["file"].startswith(run.workload)):
+            words = re.findall(r"[^\W_]+(?:-[a-z]+)?", run.workload.lower())
+            if not all(
+                word in _benchmarks() or re.fullmatch(r"(run|rep)?\d+|[a-fsw]", word) for word in words
+            ):
+                yield "workload", run.workload
+        if run.machine and run.machine == folder:
+            yield "machine", run.machine
+
+
+def _labels(run: Run) -> list[str]:
+    values = [run.workload, run.input, run.machine, *run.programs, *run.sweep.values()]
+    return [each for each in (*values, *(job.workload for job in run.jobs)) if isinstance(each, str)]
+
+
+def _columns(run: Run) -> Iterator[str]:
+    """Those that an imported file named."""
+    for stream in run.counters.values() if "file" in run.details else ():
+        yield from stream.columns.keys() - {FREQUENCY, VOLTAGE}
 
 
 def anonymous_id(run_id: str) -> str:
@@ -30,7 +76,11 @@ class Anonymiser:
         text = "\n".join(run.model_dump_json(include=_WHERE_NAMES_SHOW) for run in runs)
         users = {*_HOME.findall(text), *(at or named for at, named in _LOGIN.findall(text))}
         self._aliases = {user.casefold(): f"user-{number}" for number, user in enumerate(sorted(users), 1)}
-        hosts = dict.fromkeys([*(run.host for run in runs if run.host), *_HOST_OF_URL.findall(text)])
+        said = "\n".join(
+            dict.fromkeys(name for run in runs for name in (*_labels(run), *sorted(_columns(run))))
+        )
+        named = [*(run.host for run in runs if run.host), *_HOST_OF_URL.findall(text)]
+        hosts = dict.fromkeys([*named, *_LIKE_A_HOST.findall(said)])
         for number, host in reversed(list(enumerate(hosts, 1))):  # of two with one short name, the first wins
             bare = host.rpartition("@")[2].partition(":")[0]
             short = bare if _ADDRESS.fullmatch(bare) else bare.partition(".")[0]
@@ -39,33 +89,80 @@ class Anonymiser:
         names = "|".join(map(re.escape, sorted(self._aliases, key=len, reverse=True)))
         self._names = re.compile(rf"(?<![^\W_])(?:{names or '(?!)'})(?![^\W_])", re.IGNORECASE)
 
+        self._imported_columns = {name for run in runs for name in _columns(run)}
+        renamed = sorted((name for name in self._imported_columns if self.column(name) != name), key=len)
+        self._renamed = re.compile("|".join(map(re.escape, reversed(renamed))) or "(?!)")
+        self._labels = {run.host: self._text(run.host) for run in runs if run.host}
+        numbers = Counter[str]()
+        for what, label in sorted({each for run in runs for each in _named_after_its_file(run)}):
+            numbers[what] += 1
+            self._labels.setdefault(label, f"{what}-{numbers[what]}")
+        self._keep_apart({part for run in runs for label in _labels(run) for part in label.split("+")})
+
+    def _keep_apart(self, labels: set[str]) -> None:
+        """Labels that differed still do, as `/home/al/a/run` and `/home/al/b/run` must."""
+        new = {label: self._text(label) for label in sorted(labels - self._labels.keys())}
+        taken = {*self._labels.values(), *(label for label in new if new[label] == label)}
+        for label, short in new.items():
+            numbered = (f"{short}-{number}" for number in count(2))
+            if short != label and short in taken:
+                short = next(each for each in numbered if each not in taken)
+            self._labels[label] = short
+            taken.add(short)
+
     def _without_names(self, text: str) -> str:
         return self._names.sub(lambda match: self._aliases[match[0].casefold()], text)
 
-    def text(self, text: str) -> str:
-        return _PATH.sub(r"\1", _ADDRESS.sub("(address)", self._without_names(text)))
+    def _text(self, text: str) -> str:
+        return PATH.sub(r"\1", _ADDRESS.sub("(address)", self._without_names(text)))
+
+    def label(self, label: str) -> str:
+        return self._labels.get(label) or "+".join(self._labels.get(part, part) for part in label.split("+"))
+
+    def column(self, name: str) -> str:
+        """A file's columns may be called anything, but a processor's events name no host."""
+        return self._without_names(name) if name in self._imported_columns else name
+
+    def names_in(self, about: Any) -> Any:
+        """Any JSON, such as a table's description, with the columns' new names."""
+        if isinstance(about, dict):
+            return {self.names_in(key): self.names_in(value) for key, value in about.items()}
+        if isinstance(about, list):
+            return list(map(self.names_in, about))
+        return self._renamed.sub(lambda old: self.column(old[0]), about) if isinstance(about, str) else about
 
     def _message(self, text: str) -> str:
-        """An error may name any computer on the way. In a label, `cg.a.omp` is no such name."""
-        return _DOMAIN_NAME.sub("(address)", self.text(text))
+        """An error may name any computer on the way, and a note any column or cell of a file."""
+        return _DOMAIN_NAME.sub("(address)", self._text(_QUOTED.sub("(name)", text)))
+
+    def _stream(self, stream: Stream) -> None:
+        summary = stream.summary
+        for column in stream.columns.values():
+            column.event = column.event and self._without_names(column.event)
+        stream.columns = {self.column(name): column for name, column in stream.columns.items()}
+        summary.constant = {self.column(name): value for name, value in summary.constant.items()}
+        summary.same_as = {self.column(name): self.column(other) for name, other in summary.same_as.items()}
 
     def run(self, run: Run) -> Run:
         copy = run.model_copy(deep=True)
         for name in ("workload", "input", "host", "machine"):
             if value := getattr(run, name):
-                setattr(copy, name, self.text(value))
+                setattr(copy, name, self.label(value))
         copy.run_id = anonymous_id(run.run_id)
         copy.experiment = run.experiment and anonymous_id(run.experiment)
-        copy.programs = list(map(self.text, run.programs))
+        copy.programs = list(map(self.label, run.programs))
         copy.cause, copy.notes = run.cause and self._message(run.cause), list(map(self._message, run.notes))
         copy.sweep = {
-            key: self.text(value) if isinstance(value, str) else value for key, value in run.sweep.items()
+            key: self.label(value) if isinstance(value, str) else value for key, value in run.sweep.items()
         }
         for key, version in run.versions.items():  # 1.2.3.4 is no address here
-            copy.versions[key] = _PATH.sub(r"\1", self._without_names(version))
+            copy.versions[key] = PATH.sub(r"\1", self._without_names(version))
         copy.command, copy.details, copy.checksums = [], {}, {}
         for job in copy.jobs:
-            job.workload = self.text(job.workload)
+            job.workload = self.label(job.workload)
         for sensor in copy.sensors.values():
             sensor.source = None
+        copy.activity = run.activity and self.column(run.activity)
+        for stream in copy.counters.values():
+            self._stream(stream)
         return copy

@@ -18,6 +18,7 @@ from collector.dataset.table_file import check_suffix, write_table
 from collector.errors import InputError
 from collector.files import write_text
 from collector.options import AnyPath, spread
+from collector.outputs import claim
 
 
 @dataclass(frozen=True)
@@ -42,15 +43,19 @@ def export(
     holdout: Holdout = (),
     seed: int | None = None,
     anonymise: bool = False,
+    force: bool = False,
     query: Query,
 ) -> Exported:
     """Write a table as `NAME.parquet` or `NAME.csv`, and beside it `NAME.runs.*` and `NAME.card.md`.
 
     `split` adds each row's side of the division that `train` makes; `holdout` and `seed` are as for `train`,
-    and imply it. `anonymise` strips host names, user names and paths from all three files.
+    and imply it. `anonymise` strips host names, user names and paths from all three files. `force`
+    replaces files that wattrig did not write.
     """
-    path = Path(path)
+    path = claim(path, "table", force=force)
     check_suffix(path)
+    runs_path = claim(path.with_suffix(f".runs{path.suffix}"), "table of runs", force=force)
+    card_path = claim(path.with_suffix(".card.md"), "card", force=force)
     source = Dataset(dataset)
     all_runs = source.runs()
     table = source.table(all_runs, query=query)
@@ -62,6 +67,9 @@ def export(
     runs = list(map(anonymiser.run, table.runs)) if anonymiser else table.runs
     schema = table.schema.append(pa.field("split", LABEL)) if sides_of else table.schema
     about = card.metadata(table, runs, schema.names)
+    if anonymiser:
+        schema = pa.schema(each.with_name(anonymiser.names_in(each.name)) for each in schema)
+        about = anonymiser.names_in(about)
 
     def batches() -> Iterator[pa.RecordBatch]:
         for batch in table:
@@ -73,7 +81,6 @@ def export(
             raise InputError("No row matches the filters. `wattrig info` lists what the dataset has.")
 
     write_table(path, schema, batches(), about)
-    runs_path, card_path = path.with_suffix(f".runs{path.suffix}"), path.with_suffix(".card.md")
     runs_table = _runs_table(runs)
     write_table(runs_path, runs_table.schema, runs_table.to_batches())
     write_text(card_path, card.data_card(path.name, about))
@@ -92,7 +99,7 @@ def export(
 
 def _anonymised(batch: pa.RecordBatch, anonymiser: Anonymiser) -> list[pa.Array]:
     def shown(name: str, column: pa.Array) -> pa.Array:
-        rename = anonymous_id if name == "run_id" else anonymiser.text
+        rename = anonymous_id if name == "run_id" else anonymiser.label
         labels = pa.array(map(rename, column.dictionary.to_pylist()), pa.string())
         return labels.take(column.indices).dictionary_encode()
 

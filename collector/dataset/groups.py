@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from collector.arrays import Codes, Integers
 from collector.dataset.schema import Run
+from collector.privacy import without_paths
 
 TIME_BLOCKS = 12
 _FEWEST_HOSTS = 4  # with fewer, a whole host is too much to hold out
@@ -16,7 +17,7 @@ _FEWEST_HOSTS = 4  # with fewer, a whole host is too much to hold out
 
 @dataclass(frozen=True)
 class Group:
-    name: str
+    name: str  # holds no path, since models and reports show it
     programs: frozenset[str]  # a mix has several; anything else is its own one
     labelled: bool = True
 
@@ -54,8 +55,8 @@ class Grouping:
     def __init__(self, runs: Sequence[Run]) -> None:
         self._runs = {run.run_id: number for number, run in enumerate(runs)}
         workloads = _workloads(runs)
-        self.groups = workloads if len(workloads) > 1 else []
-        self._workloads = {group.name: number for number, group in enumerate(self.groups)}
+        self.groups = list(workloads.values()) if len(workloads) > 1 else []
+        self._workloads = {label: number for number, label in enumerate(workloads) if self.groups}
         loose = [run for run in runs if not (self.groups and run.workload)]
         hosts = sorted({run.host or "" for run in loose})
         self._first_loose = len(self.groups)
@@ -85,14 +86,14 @@ class Grouping:
         return group
 
 
-def _workloads(runs: Sequence[Run]) -> list[Group]:
+def _workloads(runs: Sequence[Run]) -> dict[str, Group]:
     programs: dict[str, set[str]] = defaultdict(set)
     for run in runs:
         if run.workload:
             programs[run.workload].update(run.programs or [run.workload])
         for job in run.jobs:
             programs[job.workload].update(filter(None, job.workload.split("+")))  # jobs that shared a node
-    return [Group(name, frozenset(programs[name])) for name in sorted(programs)]
+    return {label: Group(without_paths(label), frozenset(programs[label])) for label in sorted(programs)}
 
 
 def _extent(run: Run) -> tuple[int, int]:

@@ -1,7 +1,7 @@
 """Merging datasets, the bundled sample among them."""
 
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -42,7 +42,7 @@ def merge(sources: AnyPath | Iterable[AnyPath], destination: AnyPath, *, anonymi
         copy = anonymiser.run(run) if anonymiser else run
         place = attempts_folder(target.path, copy.run_id) / "1" if failed else target.folder(copy.run_id)
         is_new = copy.run_id not in target and not place.exists()
-        if is_new and _copy(folder, run, copy, target, place, only_streams=anonymise):
+        if is_new and _copy(folder, run, copy, target, place, anonymiser):
             merged.added += 1
         else:
             merged.already_there += 1
@@ -59,7 +59,7 @@ def refile(dataset: Dataset, run: Run, copy: Run) -> None:
 
 
 def _copy(
-    folder: Path, run: Run, copy: Run, target: Dataset, place: Path, *, only_streams: bool = False
+    folder: Path, run: Run, copy: Run, target: Dataset, place: Path, anonymiser: Anonymiser | None = None
 ) -> bool:
     if problems := damage(folder, run):
         raise WattrigError(f"{problems[0]} Restore it from a copy, or remove that run's folder.")
@@ -69,8 +69,10 @@ def _copy(
             (stage / name).parent.mkdir(exist_ok=True)
             is_stream = name.startswith(("counters/", "power/"))
             if is_stream and copy.run_id != run.run_id:
-                _copy_under_new_id(folder / name, stage / name, copy.run_id)
-            elif is_stream or not only_streams:
+                _copy_under_new_id(
+                    folder / name, stage / name, copy.run_id, anonymiser.column if anonymiser else str
+                )
+            elif is_stream or not anonymiser:
                 shutil.copyfile(folder / name, stage / name)
         (stage / "log.txt").touch()
         seal(stage, copy)
@@ -79,14 +81,20 @@ def _copy(
         shutil.rmtree(stage, ignore_errors=True)
 
 
-def _copy_under_new_id(source: Path, destination: Path, run_id: str) -> None:
+def _copy_under_new_id(source: Path, destination: Path, run_id: str, rename: Callable[[str], str]) -> None:
+    import pyarrow as pa
     import pyarrow.parquet as pq
 
     from collector.dataset.stream_file import open_parquet
 
-    with pq.ParquetFile(source) as file, open_parquet(destination, file.read_row_group(0)) as writer:
-        for group in map(file.read_row_group, range(file.num_row_groups)):
-            writer.write_table(group.set_column(0, "run_id", [[run_id] * len(group)]), len(group))
+    def group(number: int) -> pa.Table:
+        rows = file.read_row_group(number)
+        rows = rows.rename_columns(list(map(rename, rows.column_names)))
+        return rows.set_column(0, "run_id", [[run_id] * len(rows)])
+
+    with pq.ParquetFile(source) as file, open_parquet(destination, group(0)) as writer:
+        for rows in map(group, range(file.num_row_groups)):
+            writer.write_table(rows, len(rows))
 
 
 @checked

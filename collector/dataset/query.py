@@ -40,7 +40,9 @@ class Query(Options):
         kind=tuple,
     )
     target: str | PowerTarget | None = option(
-        None, "Which power, as [sensor/]domain[:part]. By default the primary sensor's finest domain."
+        None,
+        "Which power: [sensor/]domain[:part], or for a model package-minus-idle. "
+        "By default the primary sensor's finest domain.",
     )
     roi: bool = option(False, "Keep only the region of interest of runs that have one.", kind=bool)
     workloads: Names = option((), "Keep only these: names, globs or suite:NAME.", metavar="A,B", kind=tuple)

@@ -18,8 +18,9 @@ from collector.dataset.query import Query
 from collector.dataset.schema import FORMAT, Run
 from collector.display import as_html
 from collector.errors import InputError, WattrigError
-from collector.files import write_text
+from collector.files import check_folder_name, write_text
 from collector.options import AnyPath, spread
+from collector.outputs import check_outside_datasets
 from collector.units import listed
 from collector.validation import explain
 
@@ -41,6 +42,7 @@ class Dataset:
         self.path = Path(path)
         marker = self.path / MARKER
         if not marker.is_file():
+            check_folder_name(self.path)
             raise InputError(
                 f"{self.path} is not a dataset: it has no dataset.json. "
                 "Make one with `wattrig import`, `wattrig record` or `wattrig run`."
@@ -62,6 +64,7 @@ class Dataset:
         if folder.is_file():
             raise InputError(f"{folder} is a file, and a dataset is a folder. Choose another name.")
         if not is_dataset(folder):
+            check_outside_datasets(folder)
             if folder.exists() and not all(_OWN_ENTRIES.fullmatch(entry) for entry in os.listdir(folder)):
                 raise InputError(
                     f"{folder} holds other files and is not a dataset. Choose a new or empty folder."

@@ -19,6 +19,7 @@ from collector.files import write_text
 from collector.modeling.metrics import Evaluation
 from collector.modeling.predictors import Network, Predictor, Strict, require
 from collector.options import AnyPath
+from collector.outputs import claim
 from collector.units import counted, format_number, listed
 from collector.validation import explain
 
@@ -157,11 +158,11 @@ class Model(TableSpec, Strict):
             )
         return matrix
 
-    def save(self, path: AnyPath) -> None:
-        """Write the model as one JSON file."""
+    def save(self, path: AnyPath, *, force: bool = False) -> None:
+        """Write the model as one JSON file. `force` replaces a file that is no model."""
         content: dict[str, Any] = {"format": FORMAT} | self.model_dump()
         content["target"]["level"] = content.pop("level")
-        write_text(Path(path), to_json(content).decode() + "\n")
+        write_text(claim(path, "model", force=force), to_json(content).decode() + "\n")
 
     @classmethod
     def load(cls, path: AnyPath) -> Self:

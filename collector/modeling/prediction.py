@@ -19,6 +19,7 @@ from collector.log import log
 from collector.modeling.loading import feature_matrix, query_for
 from collector.modeling.model import Model, as_model
 from collector.options import AnyPath, spread
+from collector.outputs import claim
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -75,12 +76,17 @@ class Predicted:
 
 @spread(without=_OF_THE_MODEL)
 def predict(
-    model: Model | AnyPath, dataset: AnyPath, path: AnyPath | None = None, *, query: Query
+    model: Model | AnyPath,
+    dataset: AnyPath,
+    path: AnyPath | None = None,
+    *,
+    force: bool = False,
+    query: Query,
 ) -> "Predicted | pd.DataFrame":
     """Estimate the power of each row of a dataset, which needs counters only.
 
     The estimates are written to `path`, a Parquet or CSV file, in bounded memory. With no `path`, they are
-    returned as a DataFrame.
+    returned as a DataFrame. `force` replaces a file that is no table of estimates.
     """
     estimates = Estimates(model, dataset, query=query)
     if path is None:
@@ -88,7 +94,7 @@ def predict(
             log.warning(note)
         frame: pd.DataFrame = estimates.to_arrow().to_pandas()
         return frame
-    result = Predicted(Path(path), notes=estimates.notes)
+    result = Predicted(claim(path, "table of estimates", force=force, inputs=[model]), notes=estimates.notes)
 
     def counted() -> Iterator[pa.RecordBatch]:
         for batch in estimates:

@@ -17,6 +17,7 @@ from collector.modeling.search.result import FILE_NAME as SEARCH_FILE
 from collector.modeling.search.result import Search
 from collector.modeling.studies import Study
 from collector.options import AnyPath, checked, several
+from collector.outputs import claim
 from collector.report import dataset_plots, model_plots, study_plots
 from collector.units import format_duration, format_number
 
@@ -34,11 +35,16 @@ _templates.filters |= {"number": format_number, "duration": format_duration}
 
 @checked
 def report(
-    paths: AnyPath | Study | Iterable[AnyPath | Study], output: AnyPath, *, test_on: AnyPath | None = None
+    paths: AnyPath | Study | Iterable[AnyPath | Study],
+    output: AnyPath,
+    *,
+    test_on: AnyPath | None = None,
+    force: bool = False,
 ) -> Path:
     """Write a page about datasets, model files, folders of models, search folders and studies.
 
-    Models show the holdout errors stored in them, or their errors on the dataset `test_on`.
+    Models show the holdout errors stored in them, or their errors on the dataset `test_on`. `force`
+    replaces a file that is no report.
     """
     if not (given := several(paths)):
         raise InputError("Give a dataset, model, search or study to report on.")
@@ -60,14 +66,15 @@ def report(
             raise InputError(
                 f"{path} holds no dataset, search or model. Give what `wattrig train` or `import` wrote."
             )
+    output = claim(output, "report", force=force, inputs=[*given, *files])
     if files:
         unique = len({file.stem for file in files}) == len(files)
         models = {file.stem if unique else str(file): Model.load(file) for file in files}
         sections.append(_models_section(models, test_on))
     sections += map(_dataset_section, datasets)
     page = _templates.get_template("page.html").render(sections=sections, version=__version__)
-    write_text(Path(output), page)
-    return Path(output)
+    write_text(output, page)
+    return output
 
 
 def study_page(study: Study, output: AnyPath) -> Path:

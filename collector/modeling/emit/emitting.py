@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ from collector.modeling.loading import load_samples_for
 from collector.modeling.metrics import Errors, errors, headline_rows
 from collector.modeling.model import Model, as_model
 from collector.options import AnyPath, checked
+from collector.outputs import claim, is_ours
 
 _AMOUNT = "amount of "
 
@@ -124,13 +126,15 @@ class _Job:
     name: str
     rows: UnseenRows | None
     measure: bool
+    claim: Callable[[Path], Path]
     result: Emitted
 
     def write(self, files: Mapping[str, str | bytes]) -> None:
-        for name, content in files.items():
-            with replacing(self.folder / name) as temporary:
+        paths = [self.claim(self.folder / name) for name in files]
+        for path, content in zip(paths, files.values(), strict=True):
+            with replacing(path) as temporary:
                 temporary.write_bytes(content.encode() if isinstance(content, str) else content)
-            self.result.files.append(self.folder / name)
+        self.result.files += paths
 
     def counts(self, rows: int) -> Counts:
         return self.rows.spread(rows) if self.rows else random_counts(self.model, rows)
@@ -150,8 +154,9 @@ def _emit_c(job: _Job) -> None:
     except InputError as error:
         quantised = None
         result.notes.append(f"{error} Only the floating-point C was written.")
-        (job.folder / f"{job.name}_fixed.c").unlink(missing_ok=True)  # an earlier model's
     job.write(c.sources(model, quantised, job.name))
+    if not quantised and is_ours(earlier := job.folder / f"{job.name}_fixed.c", "code"):
+        earlier.unlink()  # it is of another model
     result.paper_cycles = PAPER_CYCLES_PER_MAC * model.paper_macs
     if quantised and job.rows:
         result.accuracy = accuracy(job.rows, quantised.power(job.rows.counts) / WATT)
@@ -211,11 +216,13 @@ def emit(
     name: str = DEFAULT_NAME,
     dataset: AnyPath | None = None,
     measure: bool = False,
+    force: bool = False,
 ) -> Emitted:
     """Write a model as `c`, `verilog` or `onnx`. `name` names the files, functions and modules.
 
     With a `dataset`, report the accuracy lost on the model's held-out workloads; it changes no weight.
     With `measure`, run the result on an emulated Cortex-M0, Icarus Verilog and Yosys, or onnxruntime.
+    `force` replaces files that wattrig did not write.
     """
     format = format.strip().lower()
     if format not in FORMATS:
@@ -225,8 +232,9 @@ def emit(
         raise InputError(
             f"{name!r} cannot name code. Join words of letters and digits by _, like core_power."
         )
+    claim_code = partial(claim, kind="code", force=force, inputs=[model])
     model = as_model(model)
     result = Emitted(format, model.macs)
     rows = None if dataset is None else unseen_rows(model, dataset)
-    FORMATS[format](_Job(model, Path(folder), name, rows, measure, result))
+    FORMATS[format](_Job(model, Path(folder), name, rows, measure, claim_code, result))
     return result

@@ -13,6 +13,7 @@ from collector.dataset.query import Query
 from collector.errors import InputError, unknown
 from collector.execution.pool import LocalPool
 from collector.execution.slurm import Slurm, SlurmPool
+from collector.files import check_folder_name
 from collector.log import Progress, log
 from collector.modeling.architecture import Hidden, format_hidden
 from collector.modeling.emit import estimate_cost
@@ -29,6 +30,7 @@ from collector.modeling.search.result import Method, Point, Search, SearchOption
 from collector.modeling.search.workers import MODELS, ONE_THREAD, ScoreJournal, Workers, warming_up
 from collector.modeling.settings import FitSettings
 from collector.options import AnyPath, spread
+from collector.outputs import check_outside_datasets
 from collector.units import counted
 from collector.validation import about, validate
 
@@ -164,6 +166,8 @@ def search(
     options, output = _options(method, protocol, population, generations, seed), Path(output)
     if jobs is not None and not 1 <= jobs <= _MOST_JOBS:
         raise InputError(f"The number of jobs is from 1 to {_MOST_JOBS:,}.")
+    check_folder_name(output)
+    check_outside_datasets(output)
     if output.is_file():
         raise InputError(f"{output} is a file. A search needs a folder for its results.")
     rules = options.rules

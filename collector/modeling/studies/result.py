@@ -12,6 +12,7 @@ from collector.arrays import Floats
 from collector.dataset.table_file import write_table
 from collector.modeling.model import Model
 from collector.options import AnyPath
+from collector.outputs import claim
 
 Row = dict[str, Any]
 
@@ -92,14 +93,14 @@ class Study:
             for row in answer.rows
         ]
 
-    def save_table(self, path: AnyPath) -> None:
+    def save_table(self, path: AnyPath, *, force: bool = False) -> None:
         """As CSV or Parquet."""
         rows = self.rows
         names = dict.fromkeys(name for row in rows for name in row)
         table = pa.table({name: [row.get(name) for row in rows] for name in names})
-        write_table(Path(path), table.schema, table.to_batches())
+        write_table(claim(path, "study", force=force), table.schema, table.to_batches())
 
-    def save_models(self, path: AnyPath) -> list[Path]:
+    def save_models(self, path: AnyPath, *, force: bool = False) -> list[Path]:
         """Where there are several, each has its label before the suffix, as in `model.1800MHz.json`."""
         path = Path(path)
         saved: list[Path] = []
@@ -109,6 +110,6 @@ class Study:
                 stem = ".".join([path.stem, *(re.sub(r"\W+", "-", each) for each in labels if each)])
                 while path.with_stem(stem) in saved:
                     stem += "_"
-                model.save(path.with_stem(stem))
+                model.save(path.with_stem(stem), force=force)
                 saved.append(path.with_stem(stem))
         return saved

@@ -1,0 +1,80 @@
+"""Where output may go. It replaces only wattrig's own earlier output of the same kind, unless forced."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal
+
+from collector.errors import InputError
+from collector.files import check_folder_name
+from collector.options import AnyPath
+
+OutputKind = Literal[
+    "table", "table of runs", "table of estimates", "study", "card", "model", "report", "code"
+]
+
+# How each kind begins. A table's header is as Arrow quotes it, which a program that saves it again does not.
+_BEGINNINGS: dict[OutputKind, bytes] = {
+    "table": rb'"run_id","workload",.*"resolved"',
+    "table of runs": rb'"run_id","workload",.*"counter_rows"',
+    "table of estimates": rb'"run_id","workload",.*"predicted_w",.*"out_of_range"',
+    "study": rb'("\w+",)*"\w*mape_\w+"',
+    "card": rb"# .*\n\nExported by wattrig ",
+    "model": rb'\{"format":\d+,"(family|target)":',
+    "report": rb"(?s:.*)<title>wattrig report</title>",
+    "code": rb"(.*\n)?.*Written by wattrig |\x08.\x12\x07wattrig",
+}
+_HEAD_BYTES = 1 << 16
+_OF_A_DATASET = ("dataset.json", "runs", "failed", "staging")
+
+
+def _head(path: Path) -> bytes:
+    """A file's first bytes; for Parquet that we may have written, its header as if it were CSV."""
+    with path.open("rb") as file:
+        head = file.read(_HEAD_BYTES)
+    if not head.startswith(b"PAR1"):
+        return head
+
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        about = pq.read_metadata(path)
+    except (pa.ArrowException, OSError):
+        return head
+    is_ours = about.created_by.startswith("parquet-cpp") and b"ARROW:schema" not in (about.metadata or {})
+    return ",".join(f'"{name}"' for name in about.schema.names).encode() if is_ours else head
+
+
+def is_ours(path: Path, kind: OutputKind) -> bool:
+    return path.is_file() and bool(re.match(_BEGINNINGS[kind], _head(path)))
+
+
+def check_outside_datasets(path: Path) -> None:
+    real = Path(os.path.realpath(path))
+    for entry in (real, *real.parents):
+        if entry.name in _OF_A_DATASET and (entry.parent / "dataset.json").is_file():
+            raise InputError(f"{path} is part of the dataset {entry.parent}. Write somewhere else.")
+
+
+def claim(given: AnyPath, kind: OutputKind, *, force: bool, inputs: Iterable[object] = ()) -> Path:
+    """The path to write, if nothing would be lost. Call it before the work, so that none is wasted."""
+    path = Path(given)
+    check_folder_name(path.parent)
+    check_outside_datasets(path)
+    if not path.exists():
+        return path
+    if not path.is_file():
+        raise InputError(
+            f"{path} is {'a folder' if path.is_dir() else 'no ordinary file'}. Name a file to write."
+        )
+    files = (each for each in inputs if isinstance(each, str | os.PathLike) and os.path.exists(each))
+    if any(map(path.samefile, files)):
+        raise InputError(f"{path} is an input too, and would be lost. Name another file to write.")
+    if not force and path.stat().st_size and not is_ours(path, kind):
+        raise InputError(
+            f"{path} exists, and is no {kind} that wattrig wrote. Choose another name, or replace it with "
+            "`force=True`."
+        )
+    return path

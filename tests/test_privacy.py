@@ -1,0 +1,120 @@
+"""Passwords, paths and host names stay behind."""
+
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import wattrig
+from collector.dataset import Job
+from collector.privacy import secrets_in, without_secrets
+from tests.dataset.build import MS, add_run
+
+WITH_A_SECRET = [
+    "app|--password={}",
+    "app|--db-password|{}|--size|3",
+    "app|-Dhttp.proxyPassword={}",
+    "env|PGPASSWORD={}|psql",
+    "env|HF_TOKEN={}|python",
+    "app|--api-key|{}",
+    "app|--url|postgres://me:{}@db/x",
+    "curl|-u|me:{}|https://example.org",
+    "curl|-H|Authorization: Bearer {}",
+    "sh|-c|cd x && app --password {} --size 3",
+    "sh|-c|app --secret='{}' | tee log",
+    "sshpass|-p|{}|ssh|a",
+    "ipmitool|-H|bmc|-U|me|-P|{}|sdr",
+    "mysql|-u|me|-p{}|db",
+]
+
+
+@pytest.mark.parametrize("command", WITH_A_SECRET)
+@given(secret=st.from_regex(r"[a-zA-Z][\w$%#!+]{5,12}", fullmatch=True))
+def test_a_password_is_hidden_and_nothing_else(command, secret):
+    words = command.replace(" | ", " ; ").split("|")
+    assert without_secrets([word.format(secret) for word in words]) == [
+        word.replace("'{}'", "{}").format("***") for word in words
+    ]
+    assert secrets_in([word.format(secret) for word in words]) == {secret}
+
+
+def test_a_password_with_spaces_is_hidden_whole():
+    assert without_secrets(["app", "--password=a b", "--token", "c d", "e"]) == [
+        *("app", "--password=***", "--token", "***", "e")
+    ]
+
+
+def test_other_commands_are_stored_as_they_are():
+    command = [
+        "app",
+        "--passes",
+        "3",
+        "--bypass=1",
+        "--max-tokens",
+        "9",
+        "--password-file",
+        "f",
+        "-p",
+        "8",
+        "-u",
+        "0:0",
+        "https://a:80/b",
+    ]
+    assert (without_secrets(command), without_secrets([])) == (command, [])
+
+
+def everything_in(folder):
+    files = [file for file in folder.rglob("*") if file.is_file()]
+    tables = [pd.read_parquet(file).to_csv() for file in files if file.suffix == ".parquet"]
+    return " ".join([*map(str, files), *tables, *(file.read_text(errors="replace") for file in files)])
+
+
+def shared(dataset, folder, **options):
+    """All that a stranger would get, in both ways."""
+    wattrig.merge(dataset, folder / "copy", anonymise=True)
+    wattrig.export(dataset, folder / "table.parquet", anonymise=True, **options)
+    return wattrig.Dataset(folder / "copy"), pd.read_parquet(folder / "table.parquet"), everything_in(folder)
+
+
+@pytest.mark.parametrize("features", [None, "all"])
+def test_hosts_that_files_and_columns_name_are_not_shared(tmp_path, features):
+    (tmp_path / "in").mkdir()
+    header = "time_s,gpu17.lab.example.org cycles,node07_ticks,l2.load.miss,zeus_power\n"
+    for number, name in enumerate(["zeus", "hera-power", "fft_run2"]):
+        lines = (f"{n},{n * n % 7},{n % 3 + number},{n % 5},{50 + n + number}\n" for n in range(1, 9))
+        (tmp_path / "in" / f"{name}.csv").write_text(header + "".join(lines))
+    wattrig.import_paths(tmp_path / "in", tmp_path / "data")
+    copy, table, text = shared(tmp_path / "data", tmp_path / "out", features=features)
+    assert [name for name in ("zeus", "hera", "gpu17", "example", "node07") if name in text] == []
+    assert set(table.workload) == {"workload-1", "workload-2", "fft_run2"}
+    assert any(name.startswith("l2.load.miss") for name in table.columns)
+    again = copy.to_pandas(features=features)
+    assert list(again.columns) == list(table.columns)
+    assert again.select_dtypes(float).sum().to_dict() == table.select_dtypes(float).sum().to_dict()
+
+
+def test_labels_that_differed_still_do(tmp_path):
+    dataset = wattrig.Dataset.create(tmp_path / "data")
+    for number, label in enumerate(["/home/al/a/run", "/home/al/b/run", "/home/al/c/run", "run", "run-2"]):
+        add_run(dataset, f"r{number}", workload=label, watts=[number + 1] * 4)
+    add_run(
+        dataset, "mix", workload=None, jobs=[Job(start_ns=0, end_ns=40 * MS, workload="/home/al/a/run+run")]
+    )
+    copy, table, text = shared(dataset, tmp_path / "out")
+    watts = table.groupby("workload").power_w.mean().to_dict()
+    assert watts == {"run-3": 1, "run-4": 2, "run-5": 3, "run": 4, "run-2": 5, "run-3+run": 25}
+    assert set(copy.to_pandas().workload) == set(watts) and "/home" not in text
+
+
+def test_a_model_and_its_report_name_no_path(tmp_path):
+    dataset = wattrig.Dataset.create(tmp_path / "data")
+    labels = [f"/home/{user}/x.sh" for user in ("bob", "eve", "kim", "lee")]
+    for number, label in enumerate(labels):
+        add_run(dataset, f"r{number}", workload=None, jobs=[Job(start_ns=0, end_ns=40 * MS, workload=label)])
+    model = wattrig.train(dataset, "linear", holdout=labels[0])
+    model.save(tmp_path / "out/model.json")
+    study = wattrig.study("errors", dataset, model="linear")
+    wattrig.report([tmp_path / "out/model.json", study], tmp_path / "out/report.html", test_on=dataset)
+    assert "/home" not in everything_in(tmp_path / "out")
+    assert len({*model.trained_on.workloads, *model.holdout.workloads}) == 4
+    assert "trained on x.sh~" in wattrig.evaluate(model, dataset).notes[0]

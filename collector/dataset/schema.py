@@ -123,6 +123,7 @@ class Job(Span):
     """A stretch of a production recording and what ran during it."""
 
     workload: str
+    job_id: str | None = None  # tells apart jobs of one name; `7,8` where two shared the node
 
 
 def _inside_run(name: str) -> str:

@@ -9,7 +9,7 @@ from pydantic import ConfigDict, create_model
 from collector.importers.options import ImportOptions
 from collector.validation import about, read_toml, validate
 
-_IN_ANY_CASE = ("counts", "decimal", "domain")
+_IN_ANY_CASE = ("counts", "dates", "decimal", "domain")
 _FIELDS: dict[str, Any] = {each.name: (each.type, each.default) for each in fields(ImportOptions)}
 _Keys = create_model("ImportKeys", __config__=ConfigDict(extra="forbid"), **_FIELDS)
 

@@ -10,6 +10,7 @@ from collector.options import AnyPath, Options, option, several
 
 Counts = Literal["deltas", "rates", "totals"]
 Decimal = Literal["point", "comma"]
+DateOrder = Literal["dmy", "mdy"]
 NONE = "none"  # in place of a column: the table has none, so do not look for one
 
 _column = partial(option, None, metavar="COL")
@@ -20,7 +21,9 @@ _name = partial(option, None, metavar="NAME")
 class ImportOptions(Options):
     """Columns are given as `NAME` or `NAME:UNIT`. What is left unsaid is read from the column names."""
 
-    power: str | None = _column("Watts or joules. A column is NAME, NAME:UNIT or none.")
+    power: str | None = _column(
+        "Watts or joules. A column is NAME, NAME:UNIT or none. Joules may add :total or :delta."
+    )
     counters: Sequence[str] | str = option(
         (), "The model's inputs; one or several. Default: all that are fit.", metavar="GLOB", kind=list
     )
@@ -34,6 +37,9 @@ class ImportOptions(Options):
     duration: str | None = _column("How long each row lasted. For perf and turbostat, a time such as 5s.")
     core: str | None = _column("The CPU number, in a table with a row for each.")
     host: str | None = _column("The column of host names, or the host's name itself.")
+    device: str | None = _column(
+        "The GPU or other part, in a table with a row for each. Their power adds up."
+    )
 
     label: str | None = _name("One workload name for every row.")
     machine: str | None = _name("The machine type.")
@@ -41,6 +47,14 @@ class ImportOptions(Options):
     decimal: Decimal | None = option(
         None, "The decimal mark, where the file leaves a doubt.", metavar="point|comma"
     )
+    dates: DateOrder | None = option(
+        None, "Day or month first, where dates leave a doubt.", metavar="dmy|mdy"
+    )
+    columns: Sequence[str] | str = option(
+        (), "The names of the columns, for a table with no header.", metavar="A,B,...", kind=tuple
+    )
+    encoding: str | None = _name("Of a table that is not UTF-8, such as cp1252 or utf-16.")
+    sheet: str | None = _name("The sheet to read, of a workbook with several.")
     timezone: str | None = option(None, "Of dates that state none. Default: this machine's.", metavar="ZONE")
     start: str | None = option(None, "When time 0 was, for a file without dates.", metavar="DATE")
     format: str | None = _name("Such as table, perf-stat or turbostat. Default: by the contents.")
@@ -55,4 +69,5 @@ class ImportOptions(Options):
 
     def __post_init__(self) -> None:
         counters: tuple[str, ...] = several(self.counters)
-        self._settle(counters=counters)
+        columns = tuple(name.strip() for names in several(self.columns) for name in names.split(","))
+        self._settle(counters=counters, columns=columns)

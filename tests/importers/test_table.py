@@ -155,7 +155,7 @@ def test_what_is_unclear_is_refused_with_the_remedy(load, text, options, remedy)
 def test_a_row_per_socket(load, power):
     text = table(f"time,socket,cycles,{power}", lambda n: (1 + n // 2, n % 2, 7, 10 + n % 2))
     loaded = load(text)
-    assert loaded.dataset.table().level == "socket"
+    assert loaded.dataset.table().spec.level == "socket"
     assert loaded.frame(level="machine")[["cycles", "power_w"]].values.tolist() == [[14, 21]] * 10
 
 

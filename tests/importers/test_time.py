@@ -57,7 +57,7 @@ def test_day_and_month_are_never_guessed():
     one_day = parse_stamps(pa.array(["01/02/2025 10:00:00", "01/02/2025 10:00:02"]), "time", None, "UTC")
     assert (one_day.dated, one_day.ns.tolist()) == (False, [0, 2 * 10**9])
     two_days = pa.array(["01/02/2025 23:59:59", "02/02/2025 00:00:01"])
-    with pytest.raises(InputError, match="time:dmy"):
+    with pytest.raises(InputError, match=r"ambiguous.*`dates='dmy'`"):
         parse_stamps(two_days, "time", None, "UTC")
     assert np.diff(parse_stamps(two_days, "time", "dmy", "UTC").ns) == 2 * 10**9
 

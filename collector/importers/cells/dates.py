@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta, tzinfo
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from collector.arrays import Array
 from collector.errors import InputError
 from collector.importers.cells.numbers import is_numeric
-from collector.importers.cells.units import parse_unit
+from collector.importers.cells.units import stated_unit
 from collector.units import SECOND_NS
 
 DATE_UNITS = ("dmy", "mdy", "excel")
@@ -25,8 +25,9 @@ _UNIX_SECONDS = (9e8, 4e9)  # 1998 to 2096
 _EXCEL_DAYS_TO_1970 = 25_569
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MOMENT = (
-    r"(?i)^(?P<before>.*?)(?P<h>\d\d?):(?P<m>\d\d)(?::(?P<s>\d\d)(?:[.,:](?P<ns>\d{1,9})\d*)?)?\s*(?P<half>[ap]m\b)?"
-    r"\s*(?P<utc>z\b|utc|gmt)?(?:(?P<sign>[-+])(?P<zone_h>\d\d?):?(?P<zone_m>\d\d)?)?(?P<after>.*)$"
+    r"(?i)^(?P<before>.*?)(?P<h>\d\d?):(?P<m>\d\d?)(?::(?P<s>\d\d?)(?:[.,:](?P<ns>\d{1,9})\d*)?)?"
+    r"\s*(?P<half>[ap]m\b)?\s*(?P<utc>z\b|utc|gmt)?"
+    r"(?:(?P<sign>[-+])(?P<zone_h>\d\d?):?(?P<zone_m>\d\d)?)?(?P<after>.*)$"
 )
 
 
@@ -78,7 +79,7 @@ def parse_stamps(cells: pa.Array, name: str, unit: str | None, timezone: str | N
     if unit is None and re.fullmatch(r"20\d\d[01]\d[0-3]\d[0-2]\d{5}", str(pc.min(cells))):
         return _from_text(cells.cast(pa.string()), name, unit, timezone)
     unix = unix_unit(cells)
-    known = parse_unit(unit or unix or "s")
+    known = stated_unit(unit or unix or "s")
     if known is None:
         raise InputError(
             f"Column {name!r} holds numbers, so {unit!r} cannot be its unit. Use s, ms, us or ns."
@@ -93,7 +94,7 @@ def _scaled(cells: pa.Array, name: str, scale: float) -> Array:
     largest = float(np.abs(values).max()) * scale
     if largest >= 2.0**62:
         raise InputError(f"Column {name!r} reaches beyond the year 2100. Give its unit, as in '{name}:ns'.")
-    if values.dtype.kind == "i":
+    if values.dtype.kind == "i" and (scale < 1 or float(scale).is_integer()):
         ns = values * round(scale) if scale >= 1 else (values + round(0.5 / scale)) // round(1 / scale)
     else:
         grain = 1000 if largest > 2.0**53 else 1  # a float holds today's date to the microsecond only
@@ -103,18 +104,75 @@ def _scaled(cells: pa.Array, name: str, scale: float) -> Array:
 
 def _from_timestamps(cells: pa.Array, timezone: str | None) -> Stamps:
     ns = pc.fill_null(cells.cast(pa.timestamp("ns", cells.type.tz)).cast(pa.int64()), NO_TIME).to_numpy()
-    if cells.type.tz:
-        return Stamps(ns, dated=True)
+    return Stamps(ns if cells.type.tz else _in_utc(ns, timezone), dated=True)
+
+
+def _in_utc(local: Array, timezone: str | None) -> Array:
+    """What a wall clock read, which skips an hour in spring and repeats one in autumn."""
     try:
         zone = UTC if timezone == "UTC" else ZoneInfo(timezone) if timezone else None
     except (ZoneInfoNotFoundError, ValueError, OSError):
         raise InputError(f"Unknown time zone {timezone!r}. Use a name like UTC or Europe/Madrid.") from None
-    known = ns != NO_TIME
-    quarters, which = np.unique(ns[known] // _QUARTER_HOUR_NS * _QUARTER_HOUR_NS, return_inverse=True)
-    in_utc = [to_ns(to_datetime(int(it)).replace(tzinfo=zone).astimezone(UTC)) for it in quarters]
-    ns = ns.copy()
-    ns[known] += (np.array(in_utc, np.int64) - quarters)[which]
-    return Stamps(ns, dated=True)
+    known = local != NO_TIME
+    wall = local[known]
+    quarters, which = np.unique(wall // _QUARTER_HOUR_NS * _QUARTER_HOUR_NS, return_inverse=True)
+    first, second = (wall + _shifts(quarters, zone, fold)[which] for fold in (0, 1))
+    where = timezone or "this machine's time zone"
+    if (skipped := first > second).any():
+        raise InputError(
+            f"The time {_spelt(wall[skipped][0])} does not exist in {where}, whose clocks skipped that hour. "
+            "Name the zone of the clock that wrote it, as in `timezone='UTC'`."
+        )
+    for start, stop in np.flatnonzero(np.diff(first < second, prepend=False, append=False)).reshape(-1, 2):
+        turn = _turn_of_the_clock(first, second, start, stop)
+        if turn is None:
+            raise InputError(
+                f"The time {_spelt(wall[start])} came twice in {where}, and the order of the rows does not "
+                "tell which is meant. Write the times with their offset or as Unix times; or, if the clock "
+                "kept no summer time, name its zone, as in `timezone='UTC'`."
+            )
+        first[turn] = second[turn]
+    ns = local.copy()
+    ns[known] = first
+    return ns
+
+
+def _spelt(wall_ns: int) -> str:
+    return f"{to_datetime(int(wall_ns)):%Y-%m-%d %H:%M:%S}"
+
+
+def _shifts(wall: Array, zone: tzinfo | None, fold: int) -> Array:
+    moments = (to_datetime(int(ns)).replace(tzinfo=zone, fold=fold) for ns in wall)
+    shifts: Array = np.array([round(it.timestamp()) * SECOND_NS for it in moments], np.int64) - wall
+    return shifts
+
+
+def _turn_of_the_clock(first: Array, second: Array, start: int, stop: int) -> Array | None:
+    """Of some adjacent rows in the repeated hour, those of its second pass. None if order does not tell.
+
+    `first` and `second` are all the rows' times, if they are of the one pass or the other.
+    """
+    order = np.arange(len(first))
+    steps = np.diff(first)
+    if (steps < 0).sum() > (steps > 0).sum():  # the newest row is first
+        order, start, stop = order[::-1], len(first) - stop, len(first) - start
+    rows, hour = order[start:stop], second[order[start]] - first[order[start]]
+    inner = np.diff(first[rows])
+    if (inner < 0).any():
+        # Hosts that share a log are a little out of order all the time. The clock goes back once, and far.
+        back = np.flatnonzero(inner < min(inner.min() / 10, -hour / 60))
+        if len(back):
+            return rows[back[0] + 1 :] if len(back) == 1 else None
+    usual = np.median(np.abs(steps[steps != 0])) if steps.any() else 0
+    if len(rows) % 2 == 0 and not inner.any() and usual >= hour:
+        return rows[len(rows) // 2 :]
+    # Only one pass is there: the log ends or begins in it, in step with the rows outside.
+    reach = min(hour, 2 * usual)
+    leads_in = start > 0 and 0 < first[rows[0]] - first[order[start - 1]] <= reach
+    leads_out = stop < len(order) and 0 < first[order[stop]] - second[rows[-1]] <= reach
+    if leads_in == leads_out:
+        return None
+    return rows if leads_out else rows[:0]
 
 
 def is_time_of_day(cells: pa.Array) -> bool:
@@ -140,7 +198,8 @@ def _from_text(cells: pa.Array, name: str, unit: str | None, timezone: str | Non
     parts = pc.extract_regex(pc.replace_substring_regex(spaced, "^([^:]*)$", r"\1 0:00"), _MOMENT)
     since_midnight = _since_midnight(parts)
     if is_time_of_day(cells):
-        known = pc.fill_null(pc.match_substring(cells, ":"), False).to_numpy(zero_copy_only=False)
+        has_time = pc.and_(pc.match_substring(cells, ":"), parts.is_valid())
+        known = pc.fill_null(has_time, False).to_numpy(zero_copy_only=False)
         ns = since_midnight[known]
         ns[1:] += np.cumsum(np.diff(ns) < -_DAY_NS // 2) * _DAY_NS
         since_midnight[known] = ns
@@ -148,13 +207,15 @@ def _from_text(cells: pa.Array, name: str, unit: str | None, timezone: str | Non
 
     dates = pc.binary_join_element_wise(parts.field("before"), parts.field("after"), " ").dictionary_encode()
     zones = pc.binary_join_element_wise(parts.field("utc"), parts.field("sign"), "")
-    kind = pa.timestamp("ns", "UTC" if pc.any(pc.not_equal(zones, "")).as_py() else None)
     readings = []
     for order in [unit] if unit in DATE_UNITS else ["dmy", "mdy"]:
         days = pa.array([_day(text, order) for text in dates.dictionary.to_pylist()], pa.int64())
         moments = pc.add(pc.multiply(days.take(dates.indices), _DAY_NS), pa.array(since_midnight))
-        readings.append(_from_timestamps(moments.cast(kind), timezone).ns)
-    return _only_reading(readings, name, _example(cells))
+        readings.append(pc.fill_null(moments, NO_TIME).to_numpy())
+    stamps = _only_reading(readings, name, _example(cells))
+    if not stamps.dated or pc.any(pc.not_equal(zones, "")).as_py():
+        return stamps
+    return Stamps(_in_utc(stamps.ns, timezone), dated=True)
 
 
 def _since_midnight(parts: pa.Array) -> Array:
@@ -208,8 +269,8 @@ def _only_reading(readings: list[Array], name: str, example: str) -> Stamps:
     if not others or is_dotted or np.array_equal(first, others[0]):
         return Stamps(first, dated=True)
     doubt = (
-        f"In column {name!r}, {example!r} could have the day or the month first. "
-        f"Name the column as '{name}:dmy' or '{name}:mdy'."
+        f"Day and month are ambiguous in {example!r}, in column {name!r}. "
+        "Say which comes first with `dates='dmy'` or `dates='mdy'`."
     )
     known = first != NO_TIME
     if np.ptp((first - others[0])[known]):

@@ -1,11 +1,11 @@
-"""The one reader of tables: delimited or aligned text as people save it, and Parquet."""
+"""The one reader of tables: delimited or aligned text as people save it, Parquet, and what is rewritten."""
 
+import io
 import re
-from collections import Counter
-from collections.abc import Callable, Iterator
-from csv import reader
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from csv import writer
 from functools import partial, reduce
+from itertools import chain, islice
 from pathlib import Path
 
 import pyarrow as pa
@@ -13,30 +13,20 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from collector.errors import InputError
-from collector.importers.cells import text
-from collector.importers.cells.numbers import (
-    MISSING,
-    decimal_mark,
-    is_numeric,
-    parse_numbers,
-    split_unit,
-    tidy,
-)
-from collector.importers.cells.text import NotATrace
-from collector.importers.cells.units import is_unit
+from collector.importers.cells import sources, text
+from collector.importers.cells.numbers import MISSING, decimal_mark, is_numeric, parse_cells, tidy
+from collector.importers.cells.rewriting import Rewritten
+from collector.importers.cells.shape import RULE, TextShape, find_shape, split_quoted
 from collector.importers.ledger import Ledger
 from collector.importers.options import Decimal
 
-Split = Callable[[str], list[str]]
-
-MAX_COLUMNS = 20_000
 PIECE_BYTES = 30 << 20  # the C allocator reuses blocks of up to 32 MB, and maps larger ones afresh
-_MOST_HEADER_LINES = 20  # titles and headers that have as many fields as a row
 _TAIL_BYTES = 1 << 17
 _ROWS_TO_COMPARE = 20
-_RULE = re.compile(r"[-=+|:\s]*[-=]{3}[-=+|:\s]*")
-_VALUE = re.compile(r"[-+−(]?[.,]?\d[^a-z]*([a-z]{1,3}[^a-z]*){0,2}|nan?|n/a|null|<.*>|-|", re.IGNORECASE)
-_SUMMARY = re.compile(r"\s*(grand )?(totals?|sum|average|avg|mean):?\s*", re.IGNORECASE)
+_MOST_FOOTER_ROWS = 50
+_TOTAL = r"(grand |sub)?totals?|sum|overall"
+_AVERAGE = r"average|avg|mean"
+_STATISTIC = rf"{_TOTAL}|{_AVERAGE}|geo ?mean|median|min(imum)?|max(imum)?|st(d|andard)[ .]?(dev\w*)?|count"
 
 
 def read_table(path: Path, *, decimal: Decimal | None = None) -> tuple[pa.Table, list[str]]:
@@ -47,22 +37,11 @@ def read_table(path: Path, *, decimal: Decimal | None = None) -> tuple[pa.Table,
 
 
 def is_parquet(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(4) == b"PAR1"
+    return sources.magic(path).startswith(b"PAR1")
 
 
 def is_unnamed(name: str) -> bool:
     return name.startswith("unnamed ")
-
-
-@dataclass(frozen=True)
-class TextShape:
-    names: list[str]
-    units: dict[str, str]
-    lines_above: int  # lines before the first row
-    separator: str | None  # None: aligned with spaces, which only `split` can take apart
-    split: Split
-    sample: list[list[str]]
 
 
 class TableFile:
@@ -77,25 +56,33 @@ class TableFile:
         decimal: Decimal | None = None,
         ledger: Ledger | None = None,
         is_text: Callable[[str], bool] = lambda name: False,
+        *,
+        columns: Sequence[str] = (),
+        encoding: str | None = None,
+        sheet: str | None = None,
     ) -> None:
         self.path = path
         self.ledger = ledger or Ledger()
+        self.units: dict[str, str] = {}
+        self.implied: dict[str, str] = {}  # the import options that the kind of file settles
+        self.total_row: dict[str, object] = {}  # the cells of a closing row called Total, once it is read
         self._decimal, self._is_text = decimal, is_text
         self._layout = None
-        self.units: dict[str, str] = {}
         if is_parquet(path):
             return
-        head = text.head(path)
-        try:
-            self._layout = layout = _find_layout([line.decode().rstrip("\r\n") for line in head])
-        except UnicodeDecodeError:
-            raise InputError("The file is not UTF-8 text. Save it as CSV in UTF-8.") from None
-        self.units = layout.units
-        self._bytes_above = sum(map(len, head[: layout.lines_above]))
-        self._decimal = decimal or decimal_mark(cell for row in layout.sample for cell in row)
+        if rewritten := sources.rewritten(path, encoding, sheet, self.ledger):
+            self._layout, self._blocks = _as_text(rewritten, columns)
+            self.implied, self._decimal = rewritten.implied, decimal or "point"
+        else:
+            head = text.head(path, encoding)
+            self._layout = find_shape(text.decoded(head), columns, decimal)
+            above = sum(map(len, head[: self._layout.lines_above]))
+            self._blocks = _skipping(above, text.blocks(path, PIECE_BYTES, encoding))
+            self._decimal = decimal or decimal_mark(cell for row in self._layout.sample for cell in row)
+        self.units = self._layout.units
 
     def pieces(self) -> Iterator[pa.Table]:
-        """At least one, and none empty."""
+        """At least one, and none empty. They can be read once."""
         pieces = filter(len, self._text_pieces(self._layout) if self._layout else self._parquet_pieces())
         if (piece := next(pieces, None)) is None:
             raise InputError("The table has no rows.")
@@ -116,9 +103,7 @@ class TableFile:
                 yield pa.table({name: self._typed(name, it) for name, it in named if not it.type.num_fields})
 
     def _text_pieces(self, layout: TextShape) -> Iterator[pa.Table]:
-        skip = self._bytes_above
-        for block in text.blocks(self.path, PIECE_BYTES):
-            body, skip = block[skip:], max(0, skip - len(block))
+        for body in self._blocks:
             if _ends_inside_a_number(body):
                 body = body[: body.rindex(b"\n") + 1]
                 self.ledger.rows += 1
@@ -128,8 +113,10 @@ class TableFile:
                 yield pa.table({name: self._typed(name, cells[name]) for name in layout.names})
 
     def _cells(self, body: bytes, layout: TextShape) -> pa.Table:
+        if layout.repair:
+            body = re.sub(*layout.repair, body.decode()).encode()
         if layout.separator is None:
-            lines = (line for line in body.decode().splitlines() if not _RULE.fullmatch(line))
+            lines = (line for line in body.decode().splitlines() if not RULE.fullmatch(line))
             body = "\n".join("\t".join(layout.split(line)) for line in lines).encode() + b"\n"
         types = {
             name: it for name, it in _plain_types(layout, self._decimal).items() if not self._is_text(name)
@@ -137,13 +124,15 @@ class TableFile:
         try:
             cells, misfits = _parse(body, layout, types)
         except pa.ArrowInvalid:
+            body.decode()  # Arrow would call text in another encoding damaged
             cells, misfits = _parse(body, layout, {})
         if unclosed := next((row for row in misfits if row.count('"') % 2 and "\n" in row.strip()), None):
             raise InputError(f"A quotation mark is never closed in the row {unclosed!r:.60}. Remove it.")
-        if len(misfits) > max(3, cells.num_rows // 10):
+        strays = list(filter(layout.is_like_a_row, misfits))
+        if len(strays) > max(3, cells.num_rows // 10):
             raise InputError(
-                f"{len(misfits):,} rows do not have the header's {len(layout.names)} fields, such as "
-                f"{min(misfits)!r:.80}. Quote cells that hold the separator, and keep one table in a file."
+                f"{len(strays):,} rows do not have the header's {len(layout.names)} fields, such as "
+                f"{min(strays)!r:.80}. Quote cells that hold the separator, and keep one table in a file."
             )
         self.ledger.rows += len(misfits)
         if misfits:
@@ -151,7 +140,7 @@ class TableFile:
         return cells
 
     def _without_furniture(self, cells: pa.Table, layout: TextShape) -> pa.Table:
-        """Without empty rows, comments, repeats of the header and a closing row of totals."""
+        """Without empty rows, comments, repeats of the header and closing rows of totals and averages."""
         furniture = []
         if min(column.null_count for column in cells.columns):
             furniture.append(reduce(pc.and_, (column.is_null() for column in cells.columns)))
@@ -163,10 +152,26 @@ class TableFile:
         if furniture and pc.any(unwanted := reduce(pc.or_, furniture)).as_py():
             cells = cells.filter(pc.invert(unwanted))
         self.ledger.rows += cells.num_rows
-        if cells.num_rows and _SUMMARY.fullmatch(str(cells.column(0)[-1].as_py())):
-            self.ledger.leave_out(1, "summing up the others")
-            return cells[:-1]
-        return cells
+        return self._without_summaries(cells)
+
+    def _without_summaries(self, cells: pa.Table) -> pa.Table:
+        labels: list[str] = []
+        for n in range(1, min(cells.num_rows, _MOST_FOOTER_ROWS) + 1):
+            label = str(next(filter(None, (column[-n].as_py() for column in cells.columns)), ""))
+            if not re.fullmatch(rf"({_STATISTIC}|summary)([ :].*)?", label := label.strip().lower()):
+                break
+            labels.append(label)
+        # A benchmark may be called `max` or `count`, and every row of a long table `total power`.
+        is_sure = any(re.fullmatch(rf"({_TOTAL}|{_AVERAGE})([ :].*)?", label) for label in labels)
+        if len(set(labels)) < len(labels) or len(labels) == cells.num_rows:
+            labels, is_sure = labels[:1], bool(re.fullmatch(rf"({_TOTAL}|{_AVERAGE}):?", labels[0]))
+        if not is_sure and len(labels) < 2:
+            return cells
+        for n, label in enumerate(labels, 1):
+            if re.fullmatch(rf"({_TOTAL}):?", label) and not label.startswith("sub"):
+                self.total_row = cells.slice(cells.num_rows - n, 1).to_pylist()[0]
+        self.ledger.leave_out(len(labels), "summing up the others")
+        return cells[: -len(labels)]
 
     def _typed(self, name: str, column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
         if self._is_text(name):
@@ -180,11 +185,40 @@ class TableFile:
         if pa.types.is_duration(column.type):
             self.units[name] = column.type.unit
             return column.cast(pa.int64())
-        cells, unit = split_unit(column.cast(pa.string()).combine_chunks())
+        cells = column.cast(pa.string()).combine_chunks()
+        cells, unit = parse_cells(cells, name, self.units.get(name), self._decimal, self.ledger)
         if unit:
             self.units[name] = unit
-        numbers = parse_numbers(cells, name, self._decimal, self.ledger)
-        return tidy(cells) if numbers is None else numbers
+        return cells
+
+
+def _skipping(size: int, blocks: Iterable[bytes]) -> Iterator[bytes]:
+    for block in blocks:
+        yield block[size:]
+        size = max(0, size - len(block))
+
+
+def _as_text(source: Rewritten, columns: Sequence[str]) -> tuple[TextShape, Iterator[bytes]]:
+    """The shape of the rows once they are joined by tabs, and blocks of those below any header."""
+    rows = iter(source.rows)
+    first = [[cell.replace("\n", " ") for cell in row] for row in islice(rows, text.HEAD_LINES)]
+    if source.names:
+        shape = TextShape(list(source.names), {}, 0, "\t", partial(split_quoted, "\t"), first)
+    else:
+        shape = find_shape(text.decoded(b"".join(_joined(first)).splitlines()), columns, "point")
+    return shape, _joined(chain(first[shape.lines_above :], rows))
+
+
+def _joined(rows: Iterable[Sequence[str]]) -> Iterator[bytes]:
+    block = io.StringIO()
+    lines = writer(block, delimiter="\t", lineterminator="\n")
+    for row in rows:
+        lines.writerow(row)
+        if block.tell() >= PIECE_BYTES:
+            yield block.getvalue().encode()
+            block.seek(0)
+            block.truncate()
+    yield block.getvalue().encode()
 
 
 def _ends_inside_a_number(body: bytes) -> bool:
@@ -198,7 +232,7 @@ def _ends_inside_a_number(body: bytes) -> bool:
 def _plain_types(layout: TextShape, decimal: Decimal | None) -> dict[str, pa.DataType]:
     """The columns that begin as plain numbers, which Arrow converts much faster as it reads."""
     types = {}
-    for name, cells in zip(layout.names, zip(*layout.sample, strict=True), strict=False):
+    for name, cells in zip(layout.names, zip(*layout.sample, strict=False), strict=False):
         if (joined := "".join(cells)).isdigit():
             types[name] = pa.int64()
         elif decimal != "comma" and re.fullmatch(r"[-+\d.eE]+", joined):
@@ -211,7 +245,7 @@ def _parse(body: bytes, layout: TextShape, types: dict[str, pa.DataType]) -> tup
     misfits = []
 
     def set_aside(row: csv.InvalidRow) -> str:
-        if row.text.strip(" \t,;|\x1a") and not _RULE.fullmatch(row.text) and not row.text.startswith("#"):
+        if row.text.strip(" \t,;|\x1a") and not RULE.fullmatch(row.text) and not row.text.startswith("#"):
             misfits.append(row.text)
         return "skip"
 
@@ -231,116 +265,3 @@ def _parse(body: bytes, layout: TextShape, types: dict[str, pa.DataType]) -> tup
         ),
     )
     return cells, misfits
-
-
-def _find_layout(lines: list[str]) -> TextShape:
-    """The reading of a file's first lines under which most cells fall below a header."""
-    layouts = [layout for candidate in _candidates(lines) if (layout := _fit(lines, *candidate))]
-    if not layouts:
-        raise NotATrace(
-            "Found no perf or turbostat output, and no table: a line of column names above rows with as many "
-            "fields. Decimal commas need quotes or another separator."
-        )
-    # Spaces also occur inside cells, so they are the separator only if nothing else gives two columns.
-    best = max(layouts, key=lambda it: (len(it.names) > 1, bool(it.separator), len(it.sample), len(it.names)))
-    if len(best.names) > MAX_COLUMNS:
-        raise InputError(f"The table has {len(best.names):,} columns, and the limit is {MAX_COLUMNS:,}.")
-    return best
-
-
-def _candidates(lines: list[str]) -> Iterator[tuple[str | None, Split, Split]]:
-    """Separators, each with how it splits a header and a row."""
-    for separator in "\t;|,":
-        if any(separator in line for line in lines):
-            split = partial(_split_quoted, separator)
-            yield separator, split, split
-    if rule := next((line for line in lines if re.fullmatch(r"-+( +-+)+ *", line)), None):
-        fixed = partial(_slice, [match.start() for match in re.finditer("-+", rule)])
-        yield None, fixed, fixed
-    yield None, _split_wide, _split_wide
-    yield None, _split_wide, str.split
-    yield None, lambda line: line.lstrip("# ").split(), str.split
-
-
-def _split_quoted(separator: str, line: str) -> list[str]:
-    if '"' not in line:
-        return line.split(separator)
-    return next(reader([line], delimiter=separator, skipinitialspace=True))
-
-
-def _split_wide(line: str) -> list[str]:
-    return re.split(r"\s{2,}|\t", line.strip())
-
-
-def _slice(starts: list[int], line: str) -> list[str]:
-    return [line[start:end].strip() for start, end in zip(starts, [*starts[1:], None], strict=True)]
-
-
-def _fit(lines: list[str], separator: str | None, split_header: Split, split: Split) -> TextShape | None:
-    """Lines are kept by their number."""
-    filled = {n: line for n, line in enumerate(lines) if line.strip(" \t,;|") and not _RULE.fullmatch(line)}
-    rows = {n: split(line) for n, line in filled.items() if not line.startswith("#")}
-    widths = Counter(len(row) for row in rows.values() if any(_VALUE.fullmatch(c.strip()) for c in row))
-    if not widths:
-        return None
-    width = max(widths, key=lambda width: (widths[width], width))
-    body = {n: row for n, row in rows.items() if len(row) == width}
-    sure_row = list(body)[min(len(body) - 1, _MOST_HEADER_LINES)]
-
-    # A separator may end the header or the rows without ending the other.
-    ends_empty = not any(row[-1].strip() for n, row in body.items() if n >= sure_row)
-    above = {n: split_header(line) for n, line in filled.items() if n < sure_row}
-    headers = {
-        n: [*cells, ""][:width]
-        for n, cells in above.items()
-        if len(cells) >= width - ends_empty and not "".join(cells[width:]).strip()
-    }
-    top = max(headers, key=lambda n: _words(headers[n]), default=None)
-    words_in_a_row = min(_words(row) for n, row in body.items() if sure_row - 3 < n <= sure_row and n != top)
-    if top is None or _words(headers[top]) <= words_in_a_row:
-        return None
-    header, units, last = _header_and_units(headers, top, [n for n in filled if n > top])
-    if any(re.fullmatch(r"\s*\d+\.\d+", cell) for cell in header):
-        return None
-
-    names = _distinct([cell.strip().lstrip("#").strip() for cell in header])
-    sample = [row for n, row in body.items() if n > last]
-    most_rows_fit = 2 * len(sample) >= sum(n > last for n in rows)
-    is_prose = width == 1 and (words_in_a_row or re.search("[,;|]", names[0]))
-    if is_prose or not most_rows_fit:
-        return None
-    return TextShape(names, dict(zip(names, units, strict=False)), last + 1, separator, split, sample)
-
-
-def _header_and_units(
-    headers: dict[int, list[str]], top: int, lines_below: list[int]
-) -> tuple[list[str], list[str], int]:
-    """The names, any units under them, and the last line of either."""
-    for below in lines_below:
-        cells = [cell.strip("# ()[]") for cell in headers.get(below, ())]
-        if _are_units(cells):
-            return headers[top], cells, below
-        if _words(cells) < _words(headers[top]):
-            break
-        top = below  # what seemed the header names groups of columns
-    return headers[top], [], top
-
-
-def _are_units(cells: list[str]) -> bool:
-    has_value = any(re.match(r"[-+.]?\d", cell) and cell not in ("1", "1/s") for cell in cells)
-    has_name = any(cell.lower() in ("time", "timestamp") for cell in cells)  # as in `time,watts`
-    return not has_value and not has_name and any(map(is_unit, cells))
-
-
-def _words(cells: list[str]) -> int:
-    return sum(not _VALUE.fullmatch(cell) for cell in {cell.strip() for cell in cells})
-
-
-def _distinct(names: list[str]) -> list[str]:
-    seen: Counter[str] = Counter()
-    distinct = []
-    for position, name in enumerate(names, 1):
-        seen[name] += 1
-        repeated = f"{name} ({seen[name]})" if seen[name] > 1 else name
-        distinct.append(repeated if name else f"unnamed {position}")
-    return distinct

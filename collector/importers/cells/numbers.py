@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 
 from collector.arrays import Array
 from collector.errors import InputError
-from collector.importers.cells.units import parse_unit
+from collector.importers.cells.units import Unit, parse_unit
 from collector.importers.ledger import Ledger
 from collector.importers.options import Decimal
 
@@ -18,6 +19,7 @@ MISSING += ["<not counted>", "<not supported>"]
 
 _PROBE_CELLS = 200
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+_MEASURE = r"\s*(?P<number>-?[\d.,]+(?:[eE][-+]?\d+)?)[\s  ]*(?P<unit>[a-zA-Zµμ°]+)\s*"
 _GROUPING_SPACE = "(\\d)[ '’_](\\d{3})"
 
 
@@ -38,8 +40,20 @@ def decimal_mark(cells: Iterable[str]) -> Decimal | None:
     return proven[0] if len(proven) == 1 else None
 
 
-def parse_numbers(cells: pa.Array, name: str, decimal: Decimal | None, ledger: Ledger) -> pa.Array | None:
-    """A text column as integers or floats, or None if it holds something else."""
+def parse_cells(
+    cells: pa.Array, name: str, unit: str | None, decimal: Decimal | None, ledger: Ledger
+) -> tuple[pa.Array, str | None]:
+    """A text column as numbers if it holds them, and their unit. That is `unit`, if it has one yet."""
+    if decimal != "comma" and (plain := _cast(cells)) is not None:
+        return plain, unit
+    if measures := _parse_measures(cells, name, unit, decimal, ledger):
+        return measures
+    numbers = _parse_numbers(cells, name, decimal, ledger)
+    return tidy(cells) if numbers is None else numbers, unit
+
+
+def _parse_numbers(cells: pa.Array, name: str, decimal: Decimal | None, ledger: Ledger) -> pa.Array | None:
+    """Integers or floats, or None if the cells hold something else."""
     if decimal != "comma" and (plain := _cast(cells)) is not None:
         return plain
     cells = tidy(cells)
@@ -71,15 +85,48 @@ def parse_numbers(cells: pa.Array, name: str, decimal: Decimal | None, ledger: L
     return _cast(pc.if_else(valid, bare, None))
 
 
-def split_unit(cells: pa.Array) -> tuple[pa.Array, str | None]:
-    """Cells such as `95.5 W` without their unit, if all of them have the same."""
-    first = next(filter(None, cells[:5].to_pylist()), "")
-    match = re.fullmatch(r"\s*[\d.,]+\s*([^\d\s]+)\s*", first)
-    if match and parse_unit(match[1]):
-        bare = pc.replace_substring_regex(cells, rf"(\d)\s*{match[1]}\s*$", r"\1")
-        if not pc.any(pc.match_substring_regex(bare, r"\d\s*\pL+\s*$")).as_py():
-            return bare, match[1]
-    return cells, None
+def _parse_measures(
+    cells: pa.Array, name: str, unit: str | None, decimal: Decimal | None, ledger: Ledger
+) -> tuple[pa.Array, str] | None:
+    """Cells such as `950 W` and `1.02 kW`, in `unit` if the column has one, or else in their first."""
+    first_cells = cells.drop_null()[:_PROBE_CELLS].to_pylist()
+    if not any(re.fullmatch(rf"{_MEASURE}|\s*-?[\d.,]+\s*", cell) for cell in first_cells):
+        return None
+    if not pc.any(pc.utf8_is_alpha(pc.utf8_slice_codeunits(pc.utf8_rtrim_whitespace(cells), -1))).as_py():
+        return None
+    parts = pc.extract_regex(cells, f"^{_MEASURE}$")
+    spellings = pc.if_else(parts.is_valid(), parts.field("unit"), None).dictionary_encode()
+    units = {it: known for it in spellings.dictionary.to_pylist() if (known := _unit_of_cell(it))}
+    if len({it.quantity for it in units.values()}) != 1:
+        return None
+    scales = pa.array([units[it].scale if it in units else None for it in spellings.dictionary.to_pylist()])
+    scales = scales.take(spellings.indices)
+    numbers = _parse_numbers(
+        pc.if_else(scales.is_valid(), parts.field("number"), cells), name, decimal, ledger
+    )
+    if numbers is None:
+        return None
+    first = next(iter(units.values()))
+    common = parse_unit(unit or "") or parse_unit(first.symbol)
+    if common is None or common.quantity != first.quantity:
+        return None
+    bare = pc.and_(scales.is_null(), pc.not_equal(numbers, 0))
+    if not unit and any(it.symbol[0] in "kmu" for it in units.values()) and pc.any(bare).as_py():
+        raise InputError(
+            f"In column {name!r}, {cells.filter(bare)[0].as_py()!r} has no unit, and other cells are in "
+            f"{', '.join(units)}. Give every cell its unit."
+        )
+    if {it.scale for it in units.values()} != {common.scale}:
+        factors = pc.fill_null(pc.divide(scales.cast(pa.float64()), common.scale), 1.0)
+        numbers = pc.multiply(numbers.cast(pa.float64(), safe=False), factors)
+    return numbers, common.symbol
+
+
+def _unit_of_cell(spelling: str) -> Unit | None:
+    """Names are in any case, but in a cell `MW` is not `mW`."""
+    if spelling in ("MW", "MJ", "MWh") and (base := parse_unit(spelling[1:])):
+        return replace(base, scale=base.scale * 1e6)
+    return parse_unit(spelling)
 
 
 def tidy(cells: pa.Array) -> pa.Array:

@@ -49,10 +49,23 @@ UNITS = {
     **dict.fromkeys(["h", "hours"], Unit("h", "time", 3600e9)),
     **dict.fromkeys(["c", "°c", "degc", "celsius", "°f"], Unit("°", "temperature", 1)),
 }
+_FACTOR = re.compile(
+    r"(?:(?P<base>2|10)(?:\^|\*\*)(?P<exponent>-?\d\d?)|(?P<plain>(?=[0.]*[1-9])\d{1,9}(?:\.\d+)?(?:e-?\d\d?)?))"
+    r"[ *]?(?P<unit>\D+)"
+)
 
 
 def parse_unit(text: str) -> Unit | None:
     return UNITS.get(re.sub("[µμ]", "u", text.strip().lower()))
+
+
+def stated_unit(text: str) -> Unit | None:
+    """A unit that may have a factor: `2^-32J`, `15.3uJ` or `10ms`."""
+    match = _FACTOR.fullmatch(text.strip())
+    if not match or not (unit := parse_unit(match["unit"])):
+        return parse_unit(text)
+    factor = float(match["plain"] or float(match["base"]) ** int(match["exponent"]))
+    return Unit(text.strip(), unit.quantity, unit.scale * factor)
 
 
 def is_unit(text: str) -> bool:

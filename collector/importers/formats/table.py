@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,13 +16,19 @@ from collector.dataset.schema import Column, Run, Sensor, Stream
 from collector.errors import InputError
 from collector.importers.cells.delimited import TableFile
 from collector.importers.cells.numbers import numbers_of
-from collector.importers.ledger import Ledger
-from collector.importers.meaning import quantities
-from collector.importers.meaning.columns import describe_columns, energy_is_cumulative
+from collector.importers.cells.units import Unit
+from collector.importers.ledger import Ledger, quoted
+from collector.importers.meaning import agreement, quantities
+from collector.importers.meaning.columns import describe_columns
 from collector.importers.meaning.header import Header
+from collector.importers.meaning.power import choose_power
 from collector.importers.meaning.roles import Measure, assign_roles, is_label
+from collector.importers.meaning.totals import differences
 from collector.importers.options import NONE, ImportOptions
-from collector.importers.timing.placing import Placer, Placing
+from collector.importers.timing.grid import Grid
+from collector.importers.timing.placing import Placer, Placing, StampReader, survey
+from collector.importers.timing.series import series_keys, widened
+from collector.importers.timing.sharing import on_its_domain
 from collector.importers.timing.trace import Trace, column_name
 from collector.units import MAX_CPUS, SECOND_NS
 
@@ -37,39 +44,64 @@ def read(
     path: Path, options: ImportOptions, ledger: Ledger, *, likely_time: str | None = None
 ) -> Iterator[Trace]:
     """`likely_time` is taken for the time, if the table has such a column."""
-    file = TableFile(path, options.decimal, ledger, is_text=lambda name: is_label(name, options))
+    file = TableFile(
+        path,
+        options.decimal,
+        ledger,
+        is_text=lambda name: is_label(name, options),
+        columns=options.columns,
+        encoding=options.encoding,
+        sheet=options.sheet,
+    )
     pieces = file.pieces()
-    piece = next(pieces)
-    if likely_time and Header(piece, {}).has(likely_time):
+    header = Header(next(pieces), file.units)
+    if likely_time and header.has(likely_time):
         options = replace(options, time=likely_time)
     if options.meter:
         options = replace(options, power=NONE)
-    importer = _TableImporter(Header(piece, file.units), options, ledger)
+    implied: dict[str, Any] = {key: it for key, it in file.implied.items() if not getattr(options, key)}
+    if "domain" in implied and quantities.domain_of(options.power or "") != "node":
+        del implied["domain"]
+    options = replace(options, **implied)
+    reader = StampReader(options, ledger)
+    if keys := series_keys(header, options, reader):
+        options = replace(options, host=keys.host or options.host)
+        if keys.devices or keys.metrics:
+            whole = pa.concat_tables([header.rows, *pieces], promote_options="permissive")
+            header = widened(Header(whole, file.units), keys, options, reader, ledger)
+    importer = _TableImporter(header, options, reader, ledger)
+    piece, is_first = header.rows, True
     for following in chain(pieces, [None]):
+        if is_first and following is None:
+            piece = agreement.without_summary(piece, importer.roles, file.total_row, ledger)
         yield from importer.traces(piece, is_last=following is None)
-        piece = following
+        piece, is_first = following, False
 
 
 class _TableImporter:
     """Turns the pieces of one table into runs. What the columns mean is settled on the first piece."""
 
-    def __init__(self, header: Header, options: ImportOptions, ledger: Ledger) -> None:
+    def __init__(self, header: Header, options: ImportOptions, reader: StampReader, ledger: Ledger) -> None:
         self.options, self.ledger = options, ledger
-        self.roles = roles = assign_roles(header, options, ledger)
-        self.columns, counts = describe_columns(header, roles, options, ledger)
-        self.totals = {name for name, it in self.columns.items() if counts == "totals" and it.kind == "delta"}
-        if roles.power and energy_is_cumulative(header, roles, options.counts):
-            ledger.note(f"{roles.power.name!r} was read as a running total.")
-            self.totals.add(roles.power.name)
+        roles = assign_roles(header, choose_power(header, options.power), options, ledger)
+        steps = survey(header.rows, roles, reader)
+        self.roles = roles = agreement.settle(header, roles, steps, options, ledger)
+        self.columns, counts = describe_columns(header, roles, steps, options, ledger)
+        self.totals: dict[str, Unit | None] = {
+            name: None for name, it in self.columns.items() if counts == "totals" and it.kind == "delta"
+        }
+        if roles.power and roles.power.is_total:
+            ledger.note(f"{roles.power.spec!r} was read as a running total.")
+            self.totals |= dict.fromkeys(roles.power.names, roles.power.unit)
+        if roles.power and len(roles.power.names) > 1:
+            ledger.note(f"The power is that of {quoted(roles.power.names)} together.")
         if not self.columns and not roles.power:
             raise InputError("The table has no column of numbers to import.")
-        self._placer = Placer(
-            roles, options.timezone, self._busiest_column(header), bool(self.totals), ledger
-        )
+        self._placer = Placer(roles, reader, self._busiest_column(header), bool(self.totals), ledger)
 
     def _busiest_column(self, header: Header) -> str | None:
         """The amount per row that best shows how long the row lasted."""
-        if self.roles.power and self.roles.power.unit.quantity == "energy":
+        if self.roles.power and self.roles.power.is_energy:
             return self.roles.power.name
         deltas = [name for name, column in self.columns.items() if column.kind == "delta"]
         first_rows = Header(header.rows.select(deltas)[:1000], {})
@@ -84,20 +116,28 @@ class _TableImporter:
         """Every column to store: totals as differences, and measures in standard units."""
         roles = self.roles
         measures = [it for it in (roles.power, roles.frequency, roles.voltage) if it]
-        names = [*self.columns, *(it.name for it in measures)]
+        names = [*self.columns, *(name for it in measures for name in it.names)]
         values = {name: numbers_of(placing.piece, name) for name in names}
-        for name in self.totals:
-            change = values[name] - values[name][placing.previous]
-            fell = (change < 0) & placing.stored
-            self.ledger.count(fell.sum(), "Counts that are missing because their total wrapped or was reset")
-            values[name] = np.where(fell, np.nan, change) if fell.any() else change
+        for name, unit in self.totals.items():
+            values[name] = self._gains(placing, values[name], unit)
         for measure in measures:
-            values[measure.name] = values[measure.name] * measure.unit.scale
-        if roles.power:
-            power = values[roles.power.name]
+            values |= {name: values[name] * measure.unit.scale for name in measure.names}
+        for name in roles.power.names if roles.power else ():
+            power = values[name]
             unusable = ~(power >= 0) & placing.stored
             self.ledger.count(unusable.sum(), "Rows whose power is missing or negative")
             power[power < 0] = np.nan
+        return values
+
+    def _gains(self, placing: Placing, totals: Array, unit: Unit | None) -> Array:
+        rows = np.flatnonzero(placing.stored)
+        previous = placing.previous[rows]
+        seconds = np.maximum(placing.end_ns[rows] - placing.end_ns[previous], 1) / SECOND_NS
+        gains, wraps, unknown = differences(totals[previous], totals[rows], seconds, unit)
+        self.ledger.count(wraps, "Times that a total wrapped, and was followed across its range")
+        self.ledger.count(unknown, "Counts that are missing because their total wrapped or was reset")
+        values = np.zeros(len(totals), gains.dtype)
+        values[rows] = gains
         return values
 
     def _trace(self, placing: Placing, rows: Array, values: dict[str, Array]) -> Trace:
@@ -111,7 +151,7 @@ class _TableImporter:
         trace = Trace(run, origin_ns, dated=placing.dated, labelled=bool(roles.workload))
         chosen = slice(rows[0], rows[-1] + 1) if (np.diff(rows) == 1).all() else rows  # a slice saves a copy
         values = {name: it[chosen] for name, it in values.items()}
-        whole = Rows(NAME, roles.scope, self._cores(placing.piece, rows), start, end, values)
+        whole = Rows(NAME, roles.scope, self._numbers(placing.piece, roles.core, rows), start, end, values)
         seconds = None
         if roles.duration and end is None:  # then an amount means something only beside its row's length
             seconds = (placing.end_ns - placing.start_ns)[rows] / SECOND_NS
@@ -120,19 +160,28 @@ class _TableImporter:
             trace.add(Stream(columns=columns), replace(whole, values=counts))
         if roles.scope == "cpu":
             run.activity = next((name for name in columns if name.lower().startswith("inst")), None)
+        sockets = self._numbers(placing.piece, roles.socket, rows) if roles.socket else None
+        if sockets is not None:
+            run.sockets = {
+                int(cpu): int(sockets[n])
+                for cpu, n in zip(*np.unique(whole.index, True), strict=True)
+                if sockets[n]
+            }
         if roles.power:
-            trace.add(Sensor(primary=True, source=roles.power.name), self._power(roles.power, whole, seconds))
+            trace.add(
+                Sensor(primary=True, source=roles.power.spec),
+                self._power(roles.power, whole, seconds, sockets),
+            )
         return trace
 
-    def _cores(self, piece: pa.Table, rows: Array) -> Array:
-        if not self.roles.core:
+    def _numbers(self, piece: pa.Table, name: str | None, rows: Array) -> Array:
+        """Of the rows' CPUs or sockets."""
+        if not name:
             return np.zeros(len(rows), np.int32)
-        cores = numbers_of(piece, self.roles.core)[rows]
-        if not ((cores >= 0) & (cores < MAX_CPUS)).all():
-            raise InputError(
-                f"Every row needs a number from 0 to {MAX_CPUS - 1} in column {self.roles.core!r}."
-            )
-        return cores.astype(np.int32)
+        numbers = numbers_of(piece, name)[rows]
+        if not ((numbers >= 0) & (numbers < MAX_CPUS)).all():
+            raise InputError(f"Every row needs a number from 0 to {MAX_CPUS - 1} in column {name!r}.")
+        return numbers.astype(np.int32)
 
     def _counters(
         self, values: dict[str, Array], seconds: Array | None
@@ -151,33 +200,21 @@ class _TableImporter:
                 stored[name] = values[measure.name]
         return columns, stored
 
-    def _power(self, measure: Measure, rows: Rows, seconds: Array | None) -> Rows:
-        readings = rows.values[measure.name]
-        is_energy = measure.unit.quantity == "energy"
-        if is_energy and seconds is not None:
-            is_energy, readings = False, readings / seconds
-        rows = replace(rows, values={"energy_j" if is_energy else "power_w": readings})
-        domain = self.options.domain or quantities.domain_of(measure.name)
-        scope = self.roles.scope
-        if scope == "cpu" and domain in ("core", "cores"):
-            domain = "core"
-        elif scope == "cpu" or (scope == "socket" and domain in ("node", "platform")):
-            own_domain = "core" if scope == "cpu" else "package"
-            if (shared := _one_per_stamp(rows.stop, readings)) is not None:
-                rows = replace(rows.take(shared), index=np.zeros(len(shared), np.int32))
-            elif domain == "node" and not self.options.domain:
-                domain = own_domain
-            else:
-                raise InputError(
-                    f"{measure.name!r} looks like {domain} power, but differs between rows of one time. "
-                    f"If each {own_domain} has its own power, add `domain={own_domain!r}`."
-                )
-        return replace(rows, label=f"{domain}:{quantities.part_of(measure.name)}")
-
-
-def _one_per_stamp(stamps: Array, readings: Array) -> Array | None:
-    """A row for each stamp, if every core's row repeats the same reading or leaves it empty."""
-    firsts = np.flatnonzero(np.append(True, np.diff(stamps) != 0))
-    if (np.fmin.reduceat(readings, firsts) < np.fmax.reduceat(readings, firsts)).any():
-        return None
-    return np.lexsort([np.isnan(readings), stamps])[firsts]
+    def _power(self, measure: Measure, rows: Rows, seconds: Array | None, sockets: Array | None) -> Rows:
+        parts = [rows.values[name] for name in measure.names]
+        if measure.is_energy and seconds is not None:
+            parts = [part / seconds for part in parts]
+        quantity = "energy_j" if measure.is_energy and seconds is None else "power_w"
+        domains = set(map(quantities.domain_of, measure.names))
+        domain = self.options.domain or (domains.pop() if len(domains) == 1 else "node")
+        kinds = set(map(quantities.part_of, measure.names))
+        is_one_series = self.roles.core or self.options.core == NONE or domain == "core" or len(kinds) > 1
+        if len(parts) > 1 and not is_one_series:
+            devices = Grid("machine", tuple(range(len(parts))), np.stack(parts, axis=1))
+            rows = devices.rows(NAME, "", (rows.start, rows.end), {quantity: devices.values.ravel()})
+        else:
+            rows = replace(rows, values={quantity: sum(parts[1:], parts[0])})
+            rows, domain = on_its_domain(
+                rows, self.roles.scope, sockets, measure.name, domain, bool(self.options.domain)
+            )
+        return replace(rows, label=f"{domain}:{kinds.pop() if len(kinds) == 1 else 'total'}")

@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from collector.arrays import Array
 from collector.dataset.schema import Column
 from collector.errors import InputError, unknown
 from collector.importers.cells.delimited import is_unnamed
@@ -13,16 +12,18 @@ from collector.importers.ledger import Ledger, quoted
 from collector.importers.meaning import quantities
 from collector.importers.meaning.header import Header
 from collector.importers.meaning.roles import Roles
+from collector.importers.meaning.totals import Steps, Totality, totality
 from collector.importers.options import Counts, ImportOptions
 
 GIVEAWAY = "would give the power away"
 NOT_ACTIVITY = "are identifiers, times or temperatures"
 
 _GIVEAWAYS = ("power", "energy", "current")
-_STEPS_TO_TELL_TOTALS = 12
-_STEPS_TO_OVERRULE_DELTAS = 100
+_COLUMNS_TO_TRY = 20
+_SECOND_CLOCK = re.compile(r"(rd)?tsc|elapsed time( \w+)?")
 _ABOUT_THE_ROW = re.compile(
     r"stamp|date|duration|length|\b(epoch|uptime|start|end|ts|delta)\b|^(time|elapsed|t|seconds)( \w\w?)?$"
+    r"|^time (enabled|running)$|^runtime rdtsc"
 )
 
 
@@ -32,6 +33,13 @@ def _unfit_reason(name: str, quantity: Quantity | None) -> str | None:
         return GIVEAWAY
     is_clock = quantity == "time" and _ABOUT_THE_ROW.search(quantities.words(name))
     return NOT_ACTIVITY if quantity == "temperature" or is_clock or quantities.is_identifier(name) else None
+
+
+def _tells_the_time(name: str, roles: Roles, steps: Steps) -> bool:
+    """A second clock, or the lengths that go with the first."""
+    if roles.time and roles.time.plus and name == roles.time.plus.name:
+        return True
+    return bool(roles.time and _SECOND_CLOCK.fullmatch(quantities.words(name)) and steps.only_rises(name))
 
 
 def _matching(names: list[str], pattern: str) -> tuple[list[str], bool]:
@@ -75,19 +83,20 @@ def _numeric_columns(header: Header, roles: Roles, asked: Sequence[str], ledger:
 
 
 def describe_columns(
-    header: Header, roles: Roles, options: ImportOptions, ledger: Ledger
+    header: Header, roles: Roles, steps: Steps, options: ImportOptions, ledger: Ledger
 ) -> tuple[dict[str, Column], Counts]:
     names = _numeric_columns(header, roles, options.counters, ledger)
     reasons = {name: _unfit_reason(name, header.quantity(name)) for name in names}
+    reasons |= {name: NOT_ACTIVITY for name in names if _tells_the_time(name, roles, steps)}
     features = choose_features(reasons, options.counters, ledger)
     counted = [
         name
         for name in names
         if not reasons[name] and header.quantity(name) in (None, "time") and not quantities.is_gauge(name)
     ]
-    counts = options.counts or _likely_counts(header, roles, [it for it in counted if it in features], ledger)
+    counts = options.counts or _likely_counts(roles, steps, [it for it in counted if it in features], ledger)
     if counts == "totals":
-        counted = _running_totals(header, roles, counted, ledger)
+        counted = _running_totals(steps, counted, ledger)
     columns = {}
     for name in names:
         known = header.units[name]
@@ -103,8 +112,8 @@ def describe_columns(
     return columns, counts
 
 
-def _running_totals(header: Header, roles: Roles, names: list[str], ledger: Ledger) -> list[str]:
-    totals = [name for name in names if _never_falls(header, roles, name)]
+def _running_totals(steps: Steps, names: list[str], ledger: Ledger) -> list[str]:
+    totals = [name for name in names if steps.seldom_falls(name) or totality(steps, name, None)]
     if names and not totals:
         raise InputError(
             "The counters go down as well as up, so they are not totals. "
@@ -115,40 +124,20 @@ def _running_totals(header: Header, roles: Roles, names: list[str], ledger: Ledg
     return totals
 
 
-def _steps(header: Header, roles: Roles, name: str) -> Array:
-    return header.steps(name, roles.host, roles.workload, roles.core)
-
-
-def _never_falls(header: Header, roles: Roles, name: str) -> bool:
-    """Or seldom enough for the falls to be wraps and resets. A log with its newest row first never rises."""
-    steps = _steps(header, roles, name)
-    rises, falls = sorted([(steps > 0).sum(), (steps < 0).sum()], reverse=True)
-    return bool(falls <= max(1, rises / 3))
-
-
-def _looks_cumulative(
-    header: Header, roles: Roles, name: str, least_steps: int = _STEPS_TO_TELL_TOTALS
-) -> bool:
-    steps = _steps(header, roles, name)
-    rises = (steps > 0).sum()
-    return bool(rises >= max(least_steps, len(steps) / 2) and (steps < 0).sum() <= rises / 50)
-
-
-def energy_is_cumulative(header: Header, roles: Roles, stated: Counts | None) -> bool:
-    """Loggers often give the energy counter as it reads, whatever they do with events."""
-    if not roles.power or roles.power.unit.quantity != "energy":
-        return False
-    if stated == "totals":
-        return _never_falls(header, roles, roles.power.name)
-    least_steps = _STEPS_TO_OVERRULE_DELTAS if stated == "deltas" else _STEPS_TO_TELL_TOTALS
-    return _looks_cumulative(header, roles, roles.power.name, least_steps)
-
-
-def _likely_counts(header: Header, roles: Roles, names: list[str], ledger: Ledger) -> Counts:
+def _likely_counts(roles: Roles, steps: Steps, names: list[str], ledger: Ledger) -> Counts:
+    if not roles.time and roles.duration:
+        return "deltas"
     if not roles.time:
-        return "deltas" if roles.duration else "rates"
-    rising = [name for name in names[:20] if _looks_cumulative(header, roles, name)]
-    if 2 * len(rising) > len(names[:20]):
+        if names:
+            ledger.note(
+                "Counters were read as per second. If they are per row, name its length with `duration=`."
+            )
+        return "rates"
+    tried = names[:_COLUMNS_TO_TRY]
+    rising = [name for name in tried if totality(steps, name, None) == Totality.YES]
+    if 2 * len(rising) > len(tried):
+        if all(name.endswith("_total") for name in rising):  # which is how Prometheus declares a counter
+            return "totals"
         raise InputError(
             f"The counters ({quoted(rising, 3)}) only ever rise. "
             "Add `counts='totals'` if they are running totals, or else `counts='deltas'` or `counts='rates'`."

@@ -1,9 +1,10 @@
 """What a column's name and unit say about it."""
 
 import re
+from functools import lru_cache
 
 from collector.dataset.schema import Part
-from collector.importers.cells.units import Quantity, Unit, parse_unit
+from collector.importers.cells.units import Quantity, Unit, parse_unit, stated_unit
 
 _KEYWORDS: dict[Quantity, str] = {
     "energy": r"energy|joule|^edp$",
@@ -27,11 +28,15 @@ _DOMAINS = {
     "uncore": r"\b(uncore|pp1|gfx)\b",
     "gpu": r"\bgpu",
     "cores": r"\b(cores?|cor|pp0)\b",
-    "package": r"\b(package|pkg|processor|cpu|socket|soc|chip|cluster|big|little|a\d\d?)\d*\b",
+    "package": r"\b(package|pkg|processor|cpu|socket|soc|chip|cluster|big|little|a\d\d?)\d*\b|\bproc energy",
     "platform": r"\bpsys\b",
 }
+_OF_ANY_POWER = re.compile(
+    r"power|pwr|energy|cumulative|cum|total|average|avg|mean|instantaneous|consumed|consumption|draw|usage|used"
+)
 
 
+@lru_cache(4096)
 def words(name: str) -> str:
     """`powerWatts`, `power_watts` and `Power (Watts)` all give `power watts`."""
     spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name)
@@ -41,7 +46,8 @@ def words(name: str) -> str:
 def unit_in(name: str) -> Unit | None:
     """The unit that ends a name, as in `Power (mW)`, `energy_fj` or `powerWatts`."""
     if bracketed := re.search(r"[(\[]([^()\[\]]*)[)\]]$", name):
-        return parse_unit(bracketed[1])
+        unit = stated_unit(bracketed[1])  # but `load (5min)` is no time
+        return unit if unit and unit.quantity == "energy" else parse_unit(bracketed[1])
     *first, last = words(name).split() or [""]
     unit = parse_unit(last)
     if unit is None or is_rate(name):
@@ -51,6 +57,31 @@ def unit_in(name: str) -> Unit | None:
     if not first:
         return None if is_letter and name != unit.symbol else unit
     return None if (is_letter or name.isupper()) and not _by_keyword(" ".join(first)) else unit
+
+
+def unit_inside(name: str) -> Unit | None:
+    """The one unit of power or energy among a name's words, as in `node_joules_total`."""
+    units = filter(None, map(parse_unit, words(name).split()))
+    inside = {unit for unit in units if unit.quantity in ("power", "energy")}
+    return inside.pop() if len(inside) == 1 else None
+
+
+def subject(name: str) -> list[str]:
+    """What a column is the power or energy of: the same for `CPU Power (W)` and `cumulative_cpu_joules`."""
+    return [
+        word for word in words(name).split() if not _OF_ANY_POWER.fullmatch(word) and not parse_unit(word)
+    ]
+
+
+def unnumbered(name: str) -> str:
+    return re.sub(r"\d+", "#", words(name))
+
+
+def glob_for(names: list[str]) -> str:
+    """For names that differ in a number. One name stays as it is."""
+    if len(names) == 1:
+        return names[0]
+    return re.sub(r"\d+", "*", names[0])
 
 
 def _by_keyword(text: str) -> Quantity | None:

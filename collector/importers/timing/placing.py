@@ -1,5 +1,6 @@
 """Placing a table's rows in time, a piece of the table at once."""
 
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -13,11 +14,67 @@ from collector.importers.cells.numbers import is_numeric, numbers_of
 from collector.importers.ledger import Ledger
 from collector.importers.meaning import quantities
 from collector.importers.meaning.roles import Clock, Roles
+from collector.importers.meaning.totals import Steps
+from collector.importers.options import NONE, ImportOptions
 from collector.importers.timing.timeline import lay_out, usual_step
+from collector.units import SECOND_NS
 
 MAX_RUNS = 20_000
+_ROWS_TO_SURVEY = 20_000
 _LONGEST_ROW_NS = 2**60
 _MOST_JITTER, _MOST_OVERLAP = 0.02, 0.1  # as shares of a row's length
+
+
+class StampReader:
+    """Reads a table's times. Dates are slow to parse, and a first piece's are asked for more than once."""
+
+    def __init__(self, options: ImportOptions, ledger: Ledger) -> None:
+        self.options, self._ledger = options, ledger
+        self._last: tuple[pa.Table, object, Stamps] | None = None
+
+    def read(self, piece: pa.Table, clock: Clock, name: str | None = None) -> Stamps:
+        """The column `name`, or else the clock's own."""
+        name = name or clock.name
+        asked = name, clock.unit, clock.date
+        if self._last and self._last[0] is piece and self._last[1] == asked:
+            return self._last[2]
+        cells = piece[name].combine_chunks()
+        if clock.date:
+            dates = piece[clock.date].combine_chunks().cast(pa.string())
+            cells = pc.binary_join_element_wise(dates, cells.cast(pa.string()), " ")
+        unit = clock.unit or (None if is_numeric(cells) else self.options.dates)
+        stamps = parse_stamps(cells, name, unit, self.options.timezone)
+        if stamps.doubt:
+            self._ledger.note(f"The intervals are known, but not the date. {stamps.doubt}")
+        if (stamps.ns == NO_TIME).mean() > 0.5:
+            raise InputError(f"Most rows have no time in column {name!r}. Choose another with `time=`.")
+        self._last = piece, asked, stamps
+        return stamps
+
+
+def survey(piece: pa.Table, roles: Roles, reader: StampReader) -> Steps:
+    """How the first rows follow each other in time, whatever their order in the file."""
+    stamps = reader.read(piece, roles.time) if roles.time else None
+    piece = piece[:_ROWS_TO_SURVEY]
+    rows = np.flatnonzero(stamps.ns[: len(piece)] != NO_TIME) if stamps else np.arange(len(piece))
+    parts = [(rows[:0], rows[:0], np.ones(0))]
+    for members in _series(piece, roles, rows, stamps):
+        if not stamps:
+            parts.append((members[1:], members[:-1], np.ones(len(members) - 1)))
+        elif step := usual_step(stamps.ns[members]):
+            line = lay_out(stamps.ns[members], step, Ledger())
+            members, seconds = members[line.rows], np.diff(line.end_ns) / SECOND_NS
+            follows = (np.diff(line.stretch) == 0) & (seconds > 0)
+            parts.append((members[1:][follows], members[:-1][follows], seconds[follows]))
+    return Steps(piece, *map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _series(piece: pa.Table, roles: Roles, rows: Array, stamps: Stamps | None) -> list[Array]:
+    """The rows of each host and core; of each workload too, unless they took turns on one clock."""
+    series = groups_of(rows, codes_of(piece, roles.host, roles.core))
+    if stamps and all((np.diff(stamps.ns[members]) > 0).all() for members in series):
+        return series
+    return groups_of(rows, codes_of(piece, roles.host, roles.core, roles.workload))
 
 
 class Placing:
@@ -37,8 +94,8 @@ class Placing:
 
     def runs(self, roles: Roles) -> list[Array]:
         """The rows of each host, workload and stretch of time."""
-        labels = _codes(self.piece, roles.host, roles.workload)
-        runs = _groups(np.flatnonzero(self.stored), labels, self.stretch)
+        labels = codes_of(self.piece, roles.host, roles.workload)
+        runs = groups_of(np.flatnonzero(self.stored), labels, self.stretch)
         if len(runs) > MAX_RUNS:
             raise InputError(
                 f"The table would become {len(runs):,} runs, and the limit is {MAX_RUNS:,}. "
@@ -59,10 +116,10 @@ class Placer:
     """Places the pieces of one table in turn. `amount` is the column that best shows a row's length."""
 
     def __init__(
-        self, roles: Roles, timezone: str | None, amount: str | None, totals: bool, ledger: Ledger
+        self, roles: Roles, reader: StampReader, amount: str | None, totals: bool, ledger: Ledger
     ) -> None:
         self.roles, self.ledger = roles, ledger
-        self._timezone, self._amount, self._totals = timezone, amount, totals
+        self._reader, self._amount, self._totals = reader, amount, totals
         self._carried = pa.table({})
         self._stored_already = 0  # of the carried rows, which are there for the next to start from
         self._rows_before = 0
@@ -71,7 +128,7 @@ class Placer:
         roles = self.roles
         if self._carried.num_rows:
             piece = pa.concat_tables([self._carried, piece], promote_options="permissive")
-        stamps = self._stamps(piece, roles.time, roles.time.name) if roles.time else None
+        stamps = self._ends(piece, roles.time) if roles.time else None
         rows = np.arange(piece.num_rows)
         held = rows[:0]
         if stamps:
@@ -82,7 +139,7 @@ class Placer:
                 earlier = np.flatnonzero(stamps.ns[rows] != stamps.ns[rows[-1]])
                 cut = earlier[-1] + 1 if len(earlier) else len(rows)
                 rows, held = rows[:cut], rows[cut:]
-        series = self._series(piece, rows, stamps)
+        series = _series(piece, roles, rows, stamps)
         placing = self._lay_out(piece, series, stamps)
         placing.stretch[: self._stored_already] = -1
         latest = np.array([members[-1] for members in series if stamps or self._totals], np.int64)
@@ -90,24 +147,14 @@ class Placer:
         self._rows_before += piece.num_rows - self._carried.num_rows
         return placing
 
-    def _stamps(self, piece: pa.Table, clock: Clock, name: str) -> Stamps:
-        cells = piece[name].combine_chunks()
-        if clock.date:
-            dates = piece[clock.date].combine_chunks().cast(pa.string())
-            cells = pc.binary_join_element_wise(dates, cells.cast(pa.string()), " ")
-        stamps = parse_stamps(cells, name, clock.unit, self._timezone)
-        if stamps.doubt:
-            self.ledger.note(f"The intervals are known, but not the date. {stamps.doubt}")
-        if (stamps.ns == NO_TIME).mean() > 0.5:
-            raise InputError(f"Most rows have no time in column {name!r}. Choose another with `time=`.")
-        return stamps
-
-    def _series(self, piece: pa.Table, rows: Array, stamps: Stamps | None) -> list[Array]:
-        """The rows of each host and core; of each workload too, unless they took turns on one clock."""
-        series = _groups(rows, _codes(piece, self.roles.host, self.roles.core))
-        if stamps and all((np.diff(stamps.ns[members]) > 0).all() for members in series):
-            return series
-        return _groups(rows, _codes(piece, self.roles.host, self.roles.core, self.roles.workload))
+    def _ends(self, piece: pa.Table, clock: Clock) -> Stamps:
+        stamps = self._reader.read(piece, clock)
+        if not clock.plus:
+            return stamps
+        lengths = np.rint(numbers_of(piece, clock.plus.name) * clock.plus.unit.scale)
+        known = (stamps.ns != NO_TIME) & (lengths >= 0) & (lengths < _LONGEST_ROW_NS)
+        ends = stamps.ns + np.where(known, lengths, 0).astype(np.int64)
+        return replace(stamps, ns=np.where(known, ends, NO_TIME))
 
     def _lay_out(self, piece: pa.Table, series: list[Array], stamps: Stamps | None) -> Placing:
         placing = Placing(piece, stamps, self._rows_before)
@@ -150,30 +197,41 @@ class Placer:
             return None
         if stamps.doubt:
             raise InputError(stamps.doubt)
-        starts = self._stamps(piece, clock, clock.start).ns
+        starts = self._reader.read(piece, clock, clock.start).ns
         return np.where(starts == NO_TIME, 0, stamps.ns - starts)
 
     def _check_one_row_per_stamp(self, piece: pa.Table, rows: Array, stamps: Stamps) -> None:
         """Rows that share their times may be of different sockets or servers, and not a fast logger's."""
-        repeats = np.diff(stamps.ns[rows]) == 0
-        if repeats.sum() < 0.4 * len(rows):
+        steps = np.diff(stamps.ns[rows[:_ROWS_TO_SURVEY]])
+        if not len(steps) or self._reader.options.device == NONE:
+            return
+        rows, piece = rows[: len(steps) + 1], piece[: rows[len(steps)] + 1]
+        close = np.abs(steps) <= np.quantile(np.abs(steps), 0.95, method="lower") / 20
+        if close.sum() < 0.4 * len(rows):
             return
         for name in piece.column_names:
             is_name = quantities.is_identifier(name) or not is_numeric(piece[name])
             if is_name and name not in self.roles.names:
-                codes = _codes(piece, name)[rows]
-                if np.diff(codes)[repeats].all() and 3 * len(np.unique(codes)) <= len(rows):
+                codes = codes_of(piece, name)[rows]
+                if np.diff(codes)[close].all() and 3 * len(np.unique(codes)) <= len(rows):
                     raise InputError(
-                        f"Each time has a row for every {name!r}. If those are CPUs, add `core={name!r}`; "
-                        f"if each has its own power, add `host={name!r}`."
+                        f"Each time has a row for every {name!r}. If those are CPUs, add `core={name!r}`; if "
+                        f"hosts, `host={name!r}`; if parts whose power adds up, `device={name!r}`."
                     )
+        bunches = np.diff(np.flatnonzero(~close))
+        is_regular = len(bunches) > 1 and (bunches == np.median(bunches)).mean() > 0.9
+        if is_regular and steps[close].any() and not self._totals and not self.roles.duration:
+            raise InputError(
+                f"The rows come {np.median(bunches):.0f} at a time, as if for several devices, and no column "
+                "tells those apart. Log their index too, or use `device='none'` if they are one series."
+            )
 
     def _drop(self, placing: Placing, which: Array, reason: str) -> None:
         self.ledger.leave_out((which & placing.stored)[self._stored_already :].sum(), reason)
         placing.stretch[which] = -1
 
 
-def _codes(piece: pa.Table, *names: str | None) -> Array:
+def codes_of(piece: pa.Table, *names: str | None) -> Array:
     """One number for each combination of values in these columns, in order of appearance."""
     codes = np.zeros(piece.num_rows, np.int64)
     for name in filter(None, names):
@@ -184,7 +242,7 @@ def _codes(piece: pa.Table, *names: str | None) -> Array:
     return codes
 
 
-def _groups(rows: Array, *keys: Array) -> list[Array]:
+def groups_of(rows: Array, *keys: Array) -> list[Array]:
     """`rows` divided by their keys, each group in its original order."""
     rows = rows[np.lexsort([key[rows] for key in reversed(keys)])]
     changes = np.logical_or.reduce([np.diff(key[rows]) != 0 for key in keys])

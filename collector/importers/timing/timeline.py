@@ -98,7 +98,13 @@ def _pauses(steps: Array, step: int) -> Array:
         return np.zeros(len(steps), bool)
     steady = (np.abs(forward - step) < step / 4).mean() >= 0.75
     long = steps > (1.75 * step if steady else 10 * np.quantile(forward, 0.9, method="lower"))
+    if not long.any():
+        return long
     long[np.flatnonzero(~long & (steps > 0))[-1] :] = False
+    # Three long steps in a row that are alike are a slower rhythm.
+    alike = long[1:] & long[:-1] & (np.abs(np.diff(steps)) < steps[1:] / 4)
+    middles = np.flatnonzero(alike[1:] & alike[:-1]) + 1
+    long[np.concatenate([middles - 1, middles, middles + 1])] = False
     return long
 
 

@@ -1,0 +1,137 @@
+"""Logs that are tables in all but their spelling: SPEC PTDaemon's, LIKWID's, and a command run in a loop."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+from collector.errors import InputError
+from collector.importers.cells.rewriting import Rewritten
+from collector.importers.cells.shape import RULE, distinct
+from collector.importers.ledger import Ledger
+
+_OTHER_LINES = "Lines that hold no reading, such as messages"
+
+_PTDAEMON = re.compile(r"Time,\d[^,]*,Watts,")
+_PTDAEMON_NAMES = {"PF": "Power factor"}
+
+_LIKWID_THREADS = re.compile(r"# (?:HWThreads|CORES)[:, ]+(\d+(?:[|, ]\d+)*)")
+_LIKWID_NAMES = re.compile(r"# GID([|,])(?:Metrics|Event)Count.CpuCount.Total runtime \[s\].(.+)")
+_LIKWID_ROW = re.compile(r"\d+([, ])\d+\1\d+\1[\d.]")
+_LIKWID_TIME, _LIKWID_CPU = "Total runtime [s]", "HWThread"
+
+_STAMP = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d\S*|\d{10}(?:\d{3}){0,3}(?:\.\d+)?"
+_STAMP_ALONE = re.compile(
+    rf"{_STAMP}|(?:[A-Z][a-z]{{2}} +|[\d/.-]+ +){{0,4}}\d\d:\d\d:\d\d[\w .,:+-]{{0,20}}"
+)
+_STAMP_BEFORE = re.compile(rf"\[?({_STAMP}|[A-Z][a-z]{{2}} +\d+ \d\d:\d\d:\d\d)\]?\s+(?=[A-Za-z])")
+_PAIR = re.compile(
+    r"(?P<key>[A-Za-z][^:|,;\t]*?)\s*(?::\s+(?P<value>[^|]+?)(?:\s+\(.*\))?|\|\s*(?P<reading>[^|]*?)\s*\|\s*(?:ok|n[scr]|cr))"
+)
+_NEXT_PAIR = re.compile(r"(?<=[^:\s])\s{3,}(?=[A-Z][a-z ]+:\s)")
+_TIME = "time"
+
+
+def rewritten_log(head: list[str], lines: Iterable[str], ledger: Ledger) -> Rewritten | None:
+    """None if the file, which begins with `head`, is no such log."""
+    if any(map(_PTDAEMON.match, head)) or any("SPEC PTDaemon" in line for line in head[:10]):
+        return _ptdaemon(lines, ledger)
+    if any(map(_LIKWID_NAMES.match, head)):
+        return _likwid(list(lines), ledger)
+    blocks = list(_blocks(head, Ledger()))
+    pairs = sum(map(len, blocks))
+    lines_with_text = sum(bool(line.strip()) and not RULE.fullmatch(line) for line in head)
+    if len(blocks) < 2 or pairs < max(2 * len(blocks), 0.6 * lines_with_text):
+        return None
+    names = list(dict.fromkeys(chain.from_iterable(blocks)))
+    rows = ([block.get(name, "") for name in names] for block in map(_if_active, _blocks(lines, ledger)))
+    return Rewritten(rows, names)
+
+
+def _ptdaemon(lines: Iterable[str], ledger: Ledger) -> Rewritten:
+    """Names and values alternate. What follows the mark is each channel's share of the total before it."""
+
+    def samples() -> Iterator[list[str]]:
+        for line in lines:
+            if _PTDAEMON.match(line):
+                yield line.split(",")[:12]
+            else:
+                ledger.count(bool(line.strip()), _OTHER_LINES)
+
+    rows = samples()
+    if (first := next(rows, None)) is None:
+        raise InputError("This log of PTDaemon has its messages but no samples. Import the file of samples.")
+    names = [_PTDAEMON_NAMES.get(name, name) for name in first[::2]]
+    is_day_first = re.match(r"(1[3-9]|[23]\d)-", first[1])  # PTDaemon itself puts the month first
+    implied = {"dates": "dmy" if is_day_first else "mdy"}
+    return Rewritten((cells[1::2] for cells in chain([first], rows)), names, implied)
+
+
+def _likwid(lines: list[str], ledger: Ledger) -> Rewritten:
+    """A line has a group's number, two counts and the time, then each metric of the group on each thread."""
+    headers = filter(None, map(_LIKWID_NAMES.match, lines))
+    names = list(dict.fromkeys(name for it in headers for name in distinct(it[2].split(it[1]))))
+    implied = {"time": _LIKWID_TIME, "core": _LIKWID_CPU, "domain": "package", "counts": "deltas"}
+    return Rewritten(_likwid_rows(lines, names, ledger), [_LIKWID_TIME, _LIKWID_CPU, *names], implied)
+
+
+def _likwid_rows(lines: list[str], names: list[str], ledger: Ledger) -> Iterator[list[str]]:
+    threads: list[str] = []
+    groups: dict[str, list[str]] = {}
+    for line in lines:
+        if listed := _LIKWID_THREADS.match(line):
+            threads, groups = re.findall(r"\d+", listed[1]), {}
+        elif header := _LIKWID_NAMES.match(line):
+            groups[str(len(groups) + 1)] = distinct(header[2].split(header[1]))
+        elif row := _LIKWID_ROW.match(line):
+            group, _, count, time, *values = line.strip().split(row[1])
+            metrics = groups.get(group, [])
+            if not values or count != str(len(threads)) or len(values) != len(metrics) * len(threads):
+                ledger.rows += 1
+                ledger.leave_out(1, "not having each metric of their group on each thread")
+                continue
+            for n, thread in enumerate(threads):
+                own = dict(zip(metrics, values[n :: len(threads)], strict=True))
+                yield [time, thread, *(own.get(name, "") for name in names)]
+        else:
+            ledger.count(bool(line.strip()) and not RULE.fullmatch(line), _OTHER_LINES)
+
+
+def _pairs(lines: Iterable[str], ledger: Ledger) -> Iterator[tuple[str, str, str | None]]:
+    """Each `key: value`, with any time that begins its line. A time on a line of its own is a pair too."""
+    for line in filter(None, map(str.strip, lines)):
+        if _STAMP_ALONE.fullmatch(line):
+            yield _TIME, line, None
+            continue
+        stamp = _STAMP_BEFORE.match(line)
+        for part in _NEXT_PAIR.split(line[stamp.end() if stamp else 0 :]):
+            if pair := _PAIR.fullmatch(part):
+                yield pair["key"], pair["value"] or pair["reading"], stamp[1] if stamp else None
+            else:
+                ledger.count(not RULE.fullmatch(part), _OTHER_LINES)
+
+
+def _blocks(lines: Iterable[str], ledger: Ledger) -> Iterator[dict[str, str]]:
+    """A block ends where the first key comes again, or another more often than in the first block."""
+    block: dict[str, str] = {}
+    uses: Counter[str] = Counter()
+    first_key, first_uses = None, None
+    for key, value, stamp in _pairs(lines, ledger):
+        first_key = first_key or key
+        is_once_too_often = first_uses is not None and uses[key] >= max(1, first_uses[key])
+        if block and (key == first_key or is_once_too_often):
+            yield block
+            first_uses = first_uses or uses
+            block, uses = {}, Counter()
+        if stamp:
+            block.setdefault(_TIME, stamp)
+        uses[key] += 1
+        block[key if uses[key] == 1 else f"{key} ({uses[key]})"] = value
+    if block:
+        yield block
+
+
+def _if_active(block: dict[str, str]) -> dict[str, str]:
+    """A BMC whose measurement is off still prints watts."""
+    is_off = any(re.fullmatch("deactivated|inactive|not available", it.lower()) for it in block.values())
+    return {key: it for key, it in block.items() if not (is_off and it.endswith("Watts"))}

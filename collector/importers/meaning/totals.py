@@ -1,0 +1,143 @@
+"""Running totals: telling them from amounts per row, and taking their differences across wraps."""
+
+import re
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+import pyarrow as pa
+
+from collector.arrays import Array
+from collector.importers.cells.numbers import numbers_of
+from collector.importers.cells.units import Unit
+from collector.importers.meaning.quantities import words
+
+# Steps in a row that would seldom happen by chance, and that would never.
+_SELDOM, _NEVER = 4, 12
+_STEPS_TO_TRY = 2000
+_NAMED_TOTAL = re.compile(r"cumul|accum|\b(cum|counter|total|sum|meter|reading)\b|^energy uj$")
+_SYSFS_RANGES_J = (65_532.610987, 65_712.999613, 262_143.328850)  # powercap's max_energy_range_uj
+_RAPL_RANGES_J = (2.0**16, 2.0**18)  # 32 bits of the usual units
+_REGISTER_RANGES = (2.0**16, 2.0**32, 2.0**40, 2.0**48)
+_MARGIN = 1.05
+
+
+class Totality(IntEnum):
+    NO = 0
+    MAYBE = 1
+    YES = 2
+
+
+@dataclass(frozen=True)
+class Steps:
+    """The rows of a table that follow another in their series, each beside that one."""
+
+    rows: pa.Table
+    current: Array
+    previous: Array
+    seconds: Array  # from the one to the other; 1 in a table with no time axis
+
+    def of(self, name: str) -> tuple[Array, Array, Array]:
+        """A column's values before and after each step that has both, and the steps' seconds."""
+        values = numbers_of(self.rows, name)
+        before, after = values[self.previous], values[self.current]
+        if values.dtype.kind != "f":
+            return before, after, self.seconds
+        known = ~np.isnan(after - before)
+        return before[known], after[known], self.seconds[known]
+
+    def only_rises(self, name: str) -> bool:
+        before, after, _ = self.of(name)
+        return bool(len(after) and (after > before).all())
+
+    def seldom_falls(self, name: str) -> bool:
+        """Seldom enough for the falls to be wraps and resets, in a column that is said to be a total."""
+        before, after, _ = self.of(name)
+        return bool((after < before).sum() <= max(1, (after > before).sum() / 3))
+
+
+def totality(steps: Steps, name: str, unit: Unit | None) -> Totality:
+    """Its shape, its name and a known range at which it wraps each speak for a column being a total."""
+    before, after, seconds = steps.of(name)
+    change = after - before
+    rose, fell = change > 0, change < 0
+    rises, falls = int(rose.sum()), int(fell.sum())
+    if not rises:
+        return Totality.NO
+    # After a wrap or a reset a total holds no more than a row adds. A few other falls are misreadings.
+    if (after[fell] > 2 * change[rose].max()).sum() > rises / 50:
+        return Totality.NO
+    lead = rises - 3 * falls
+    shape = int(lead >= _SELDOM) + int(lead >= _NEVER)
+    if falls and not shape:
+        shape = int(_circling(before[:_STEPS_TO_TRY], after[:_STEPS_TO_TRY]) >= _SELDOM)
+    if falls and not shape and 2 * falls > rises:
+        return Totality.NO
+    is_register = bool(unit and unit.symbol.endswith("Wh")) or (not falls and before[0] == 0)
+    is_named = (shape or not falls) and (is_register or bool(_NAMED_TOTAL.search(words(name))))
+    has_range = falls > 0 and _range_of(before, after, seconds, unit) is not None
+    return Totality(min(2, shape + bool(is_named) + has_range))
+
+
+def _circling(before: Array, after: Array) -> float:
+    """How much more alike the steps are, around the values' range, than steps between unrelated values.
+
+    This is Rayleigh's statistic: chance reaches x once in e^x times.
+    """
+    turn = 2j * np.pi / (max(before.max(), after.max()) * (1 + 1 / len(after)) or 1)
+    alike = abs(np.exp(turn * (after - before)).mean()) - abs(np.exp(turn * after).mean()) ** 2
+    return float(len(after) * max(alike, 0) ** 2)
+
+
+def _ranges_above(highest: float, unit: Unit | None) -> list[float]:
+    ranges = list(_REGISTER_RANGES)
+    if unit and unit.quantity == "energy":
+        joules = _SYSFS_RANGES_J if unit.symbol == "uJ" else _RAPL_RANGES_J + _SYSFS_RANGES_J
+        ranges += [it / unit.scale for it in joules]
+    return [it for it in ranges if it > highest]
+
+
+def _usual_rates(change: Array, seconds: Array) -> tuple[float, float, float]:
+    """The lowest, the median and the highest among steps that did not fall."""
+    rates = (change / seconds)[change >= 0]
+    return (
+        (rates.min() / _MARGIN, float(np.median(rates)), rates.max() * _MARGIN) if len(rates) else (1, 0, 0)
+    )
+
+
+def _range_of(before: Array, after: Array, seconds: Array, unit: Unit | None) -> float | None:
+    """The range of a real counter that makes most of the falls ordinary steps."""
+    change = after - before
+    fell = change < 0
+    low, usual, high = _usual_rates(change, seconds)
+    highest = float(max(before.max(), after.max()))
+    ranges = _ranges_above(highest, unit)
+    if fell.sum() >= 3 and highest > 0:  # a round number is no hardware's, so one fall could fit it by chance
+        ranges.append(10.0 ** np.floor(np.log10(highest) + 1))
+    rates = {it: (change[fell] + it) / seconds[fell] for it in ranges}
+    fitting = [it for it in ranges if ((low <= rates[it]) & (rates[it] <= high)).mean() > 0.5]
+    return min(fitting, key=lambda it: abs(np.median(rates[it]) - usual), default=None)
+
+
+def differences(before: Array, after: Array, seconds: Array, unit: Unit | None) -> tuple[Array, int, int]:
+    """What a total gained in each step, how often it wrapped, and how many gains are unknown, and so NaN."""
+    change = after - before
+    known = ~np.isnan(change)
+    if not known.any():
+        return change, 0, 0
+    fell, lost = change < 0, change < 0
+    low, usual, high = _usual_rates(change, seconds)
+    highest = float(np.nanmax(before))
+    span = _range_of(before[known], after[known], seconds[known], unit) if fell.any() else None
+    if span:
+        change = np.where(fell, change + (round(span) if change.dtype.kind == "i" else span), change)
+        lost = fell & ((change < low * seconds / 2) | (change > high * seconds * 1.25))
+    elif fell.any():
+        # A reading of 0 among good ones is a failed read, and the way back up from it is no gain.
+        lost |= (before == 0) & np.roll(fell, 1) & (after >= np.roll(before, 1))
+        span = highest
+    elif unit and unit.symbol == "uJ":
+        span = min(_ranges_above(highest, unit), key=lambda it: (it in _REGISTER_RANGES, it), default=None)
+    if span:  # in a pause it may have gone all the way round, unseen
+        lost |= (seconds > 1.75 * np.median(seconds)) & (usual * seconds - change > span / 2)
+    return np.where(lost, np.nan, change) if lost.any() else change, (fell & ~lost).sum(), lost.sum()

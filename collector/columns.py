@@ -12,9 +12,9 @@ CLOCK_CYCLES = "clock_cycles"
 
 # A table's own columns: the target, and what identifies a row.
 POWER = "power_w"
-_OF_THE_RUN = {"run_id", "workload", "host", "machine", "input", "threads", "repeat"}
+_OF_THE_RUN = {"run_id", "workload", "host", "machine", "input", "threads", "repeat", "status"}
 TIMES = ("start_ns", "end_ns", "row")
-ROW_COLUMNS = frozenset({*_OF_THE_RUN, *TIMES, "index", "active", "resolved", "split", POWER})
+ROW_COLUMNS = frozenset({*_OF_THE_RUN, *TIMES, "index", "active", "resolved", "trusted", "split", POWER})
 
 # A stream's own columns, and a formula's own names. No counter may be called by them.
 RESERVED = frozenset({*TIMES, "run_id", "scope", "index", ENABLED, RUNNING, SECONDS, CLOCK_CYCLES})

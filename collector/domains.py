@@ -18,11 +18,19 @@ DOMAINS = {
     "package": Domain("socket", ("platform", "node"), 3000, perf="energy-pkg", turbostat="Pkg"),
     "node": Domain("machine"),
     "platform": Domain("machine", ("node",), perf="energy-psys", turbostat="Sys"),
-    "cores": Domain("socket", ("package", "node"), perf="energy-cores", powercap="core", turbostat="Cor"),
+    "cores": Domain(
+        "socket", ("package", "node"), 3000, perf="energy-cores", powercap="core", turbostat="Cor"
+    ),
     "dram": Domain("socket", ("platform", "node"), 2000, perf="energy-ram", powercap="dram", turbostat="RAM"),
-    "uncore": Domain("socket", ("package", "node"), perf="energy-gpu", powercap="uncore", turbostat="GFX"),
-    "l3": Domain("socket", ("package", "node")),
+    "uncore": Domain(
+        "socket", ("package", "node"), 3000, perf="energy-gpu", powercap="uncore", turbostat="GFX"
+    ),
+    "l3": Domain("socket", ("package", "node"), 3000),
 }
+
+SENTINELS_W = (32767, 65535)  # what a register of 16 bits holds for no reading
+# No machine that can draw this much rests on so small a part of it, just before and just after.
+SURGE_W, LEAP = 3000, 50
 
 
 def domain_named(name: str) -> Domain:

@@ -4,6 +4,7 @@ from collector.campaign.runner import cancel_campaign as cancel_campaign
 from collector.campaign.runner import run_campaign as run_campaign
 from collector.campaign.target import PreparedTarget as PreparedTarget
 from collector.campaign.target import Target as Target
+from collector.dataset.excluding import exclude as exclude
 from collector.dataset.exporting import export as export
 from collector.dataset.merging import merge as merge
 from collector.dataset.merging import sample_dataset as sample_dataset

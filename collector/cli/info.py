@@ -64,6 +64,7 @@ def _text(overview: "Overview", most: int | None, *, verified: bool) -> str:
         return fill(line, 110, subsequent_indent="  ", break_on_hyphens=False)
 
     stored = [run for run in overview.runs if run.status != "failed"]
+    excluded = [run for run in stored if run.status == "excluded"]
     statuses = Counter(run.status for run in overview.runs)
     runs = columns(["run", "workload", "status", "length", "rows", "mean W"], list(map(_run_row, stored)))
     streams = columns(
@@ -83,6 +84,7 @@ def _text(overview: "Overview", most: int | None, *, verified: bool) -> str:
         f"Runs: {', '.join(f'{count:,} {status}' for status, count in statuses.items()) or 'none'}",
         section("Stored", runs.splitlines(), 1),
         section("Failed", [f"{run.run_id}: {run.cause}" for run in overview.runs if run.status == "failed"]),
+        section("Excluded", [f"{run.run_id}: {run.cause or 'no reason given'}" for run in excluded]),
         section("Streams", streams.splitlines(), 1),
         "\n".join(filter(None, contents)),
         section("Spread between repeats", repeats.splitlines(), 1),

@@ -1,3 +1,4 @@
+from collector.dataset.excluding import exclude as exclude
 from collector.dataset.exporting import export as export
 from collector.dataset.merging import merge as merge
 from collector.dataset.merging import sample_dataset as sample_dataset

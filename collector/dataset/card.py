@@ -9,6 +9,7 @@ from typing import Any
 from collector import __version__
 from collector.columns import FREQUENCY, POWER, VOLTAGE
 from collector.dataset import features, quality
+from collector.dataset.admission import REASONS
 from collector.dataset.schema import FORMAT, Column, Feature, Run
 from collector.dataset.table import Table
 from collector.dataset.table_file import inert_names
@@ -23,12 +24,14 @@ _KEYS = {
     "input": "The workload's input.",
     "threads": "The threads asked for.",
     "repeat": "Which repeat of the same case, from 0.",
+    "status": "`ok`; `partial` if the run was cut short; `superseded` or `excluded` if taken on request.",
     "start_ns": "Start of the row's interval, in nanoseconds into the run. Empty with no time axis.",
     "end_ns": "End of the interval. Energy is power × (end_ns − start_ns) / 1e9.",
     "row": "The row's number in a source with no time axis.",
     "index": "Which core or socket; 0 for a whole machine.",
     "active": "False when the core ran no instructions.",
     "resolved": "False when the row was cut from a much longer interval and shows its average.",
+    "trusted": "False where the meter was frozen, or the run's power or counts cannot be believed.",
     "split": "`train`, `holdout` or `unused`, as `wattrig train` divides the rows.",
 }
 _RAW_MEANINGS = {"delta": "Amount in the interval", "rate": "Per second", "gauge": "Mean", "ratio": "Mean"}
@@ -79,18 +82,29 @@ def _evaluate_options(table: Table) -> list[str]:
         options += ["--target", str(table.spec.target)]
     if table.query.period:
         options += ["--period", table.query.period]
+    if table.query.include:
+        options += ["--include", ",".join(table.query.include)]
     return [*options, "--roi"] if table.query.roi else options
 
 
+def _period(periods_ns: Sequence[int]) -> str | None:
+    return " to ".join(map(format_duration, sorted({*periods_ns[:1], *periods_ns[-1:]}))) or None
+
+
 def metadata(table: Table, runs: Sequence[Run], names: list[str]) -> dict[str, Any]:
-    """The description of an export with these columns; `rows` is for the writer to count."""
+    """The description of an export with these columns; `rows` is for the writer to count.
+
+    `runs` are the table's, as they may be shown.
+    """
     sources = Counter((run.source, run.machine, tuple(run.versions.items())) for run in runs)
     sensors = {
         name: sensor.model_dump(exclude={"summary"}, exclude_none=True)
         for run in runs
         for name, sensor in run.sensors.items()
     }
-    concerns = quality.concerns(runs, quality.repeat_spreads(runs))
+    standings = [table.judgement[run.run_id] for run in table.runs]
+    concerns = quality.concerns(runs, standings, quality.repeat_spreads(runs, standings))
+    left_out = [note.text for note in table.notes if note.kind in REASONS]
     dates = sorted(run.started.date().isoformat() for run in runs if run.started)
     return {
         "wattrig": __version__,
@@ -98,10 +112,10 @@ def metadata(table: Table, runs: Sequence[Run], names: list[str]) -> dict[str, A
         "rows": 0,
         "runs": len(runs),
         "level": table.spec.level,
-        "period": "run"
-        if table.spec.whole_runs
-        else table.spec.period_ns and format_duration(table.spec.period_ns),
-        "period_ns": table.spec.period_ns,
+        "period": "run" if table.spec.whole_runs else _period(table.periods_ns),
+        "period_ns": table.spec.period_ns if len(table.periods_ns) == 1 else None,
+        "periods_ns": table.periods_ns,
+        "by_job": any(run.jobs for run in runs),
         "timed": any(run.time != "none" for run in runs),
         "region_of_interest_only": table.query.roi,
         "evaluate_options": _evaluate_options(table),
@@ -116,7 +130,7 @@ def metadata(table: Table, runs: Sequence[Run], names: list[str]) -> dict[str, A
             {"source": source, "machine": machine, "versions": dict(versions), "runs": count}
             for (source, machine, versions), count in sources.items()
         ],
-        "caveats": [each.sentence(len(runs)) for each in concerns],
+        "caveats": [*left_out, *(each.sentence(len(runs)) for each in concerns)],
     }
 
 
@@ -158,7 +172,7 @@ def _example(file_name: str, about: dict[str, Any]) -> str:
         "",
         f"inputs = {inputs!r}",
         f"rows = pd.read_{'csv' if is_csv else 'parquet'}({file_name!r})",
-        "rows = rows[rows.active & rows.resolved & rows.power_w.notna()].copy()",
+        "rows = rows[rows.active & rows.resolved & rows.trusted & rows.power_w.notna()].copy()",
     ]
     if counts:
         lines += [
@@ -183,7 +197,7 @@ def _modelling(file_name: str, about: dict[str, Any]) -> str:
 - An amount in an interval grows with the interval, and power does not: divide it by the row's length.
 - An empty value was not measured. It is never 0.
 - Neighbouring rows are nearly equal, so keep each workload wholly in training or wholly in testing.
-- Leave out rows where `resolved` is false, and report errors over `active` rows:
+- Leave out rows where `resolved` or `trusted` is false, and report errors over `active` rows:
   idle ones are trivial to predict.
 
 ```python
@@ -216,7 +230,10 @@ Recorded: {" to ".join(about["recorded"]) or "dates unknown"}. Workloads: {workl
 def data_card(file_name: str, about: dict[str, Any]) -> str:
     """A Markdown page for someone who gets only the exported file."""
     period = {None: "source row", "run": "whole run"}.get(about["period"], f"interval of {about['period']}")
+    if len(about["periods_ns"]) > 1:
+        period += ", depending on the run"
     region = ", within the region of interest" if about["region_of_interest_only"] else ""
+    jobs = " Rows also break where a job starts or ends." if about["by_job"] else ""
     columns = [
         [name, each["role"], each.get("unit"), each.get("meaning") or f"`{each['formula']}`"]
         for name, each in about["columns"].items()
@@ -227,7 +244,7 @@ def data_card(file_name: str, about: dict[str, Any]) -> str:
     return f"""# {_text(file_name)}
 
 Exported by wattrig {about["wattrig"]}. Rows: {about["rows"]:,}. Runs: {about["runs"]:,}.
-A row is one {about["level"]} in one {period}{region}.
+A row is one {about["level"]} in one {period}{region}.{jobs}
 
 ## Modelling with it
 

@@ -105,8 +105,10 @@ def numbers(batch: pa.RecordBatch, name: str) -> Array:
 
 
 def is_measured(batch: pa.RecordBatch) -> Flags:
-    """Rows with a power reading of their own, rather than a share of a much longer interval."""
-    measured: Flags = np.isfinite(numbers(batch, POWER)) & numbers(batch, "resolved")
+    """Trusted rows with a power reading of their own, rather than a share of a much longer interval."""
+    measured: Flags = (
+        np.isfinite(numbers(batch, POWER)) & numbers(batch, "resolved") & numbers(batch, "trusted")
+    )
     return measured
 
 

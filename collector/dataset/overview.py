@@ -6,8 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from collector.dataset import power, quality
+from collector.dataset.excluding import reason_for
 from collector.dataset.integrity import damage
-from collector.dataset.schema import FORMAT, Run, Scalar, Status
+from collector.dataset.judgement import JudgedStatus, Judgement, Standing
+from collector.dataset.schema import FORMAT, Run, Scalar
 from collector.dataset.store import Dataset, gc_paused
 from collector.errors import WattrigError
 from collector.findings import Note
@@ -19,8 +21,8 @@ from collector.units import SECOND_NS, counted
 class RunLine:
     run_id: str
     workload: str | None
-    status: Status
-    cause: str | None
+    status: JudgedStatus
+    cause: str | None  # why it failed, was cut short or is excluded
     source: str
     host: str | None
     machine: str | None
@@ -56,13 +58,13 @@ class Overview:
         return f"<Overview: {', '.join(counted(len(each), noun) for noun, each in things.items())}>"
 
 
-def run_line(run: Run) -> RunLine:
+def run_line(run: Run, standing: Standing | None = None) -> RunLine:
     span = run.span
     return RunLine(
         run_id=run.run_id,
         workload=run.workload,
-        status=run.status,
-        cause=run.cause,
+        status=standing.status if standing else run.status,
+        cause=reason_for(run) or run.cause,
         source=run.source,
         host=run.host,
         machine=run.machine,
@@ -98,20 +100,23 @@ def info(path: AnyPath, *, verify: bool = False) -> Overview:
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             checked = pool.map(lambda run: damage(dataset.folder(run.run_id), run), runs)
             damaged += [problem for problems in checked for problem in problems]
-    return describe(runs, failures, damaged)
+    return describe(Judgement(dataset.path, runs), failures, damaged)
 
 
-def describe(runs: Sequence[Run], failures: Sequence[Run], damaged: list[str]) -> Overview:
+def describe(judgement: Judgement, failures: Sequence[Run], damaged: list[str]) -> Overview:
+    """All runs are listed. The rest is about those that tables hold."""
+    runs = [run for run in judgement.runs if judgement[run.run_id].in_tables]
+    standings = [judgement[run.run_id] for run in runs]
     columns = dict.fromkeys(
         tuple(each.columns) for run in runs for each in run.counters.values() if each.in_tables
     )
     kinds_of_run = {
         tuple((name, *each.summary.series) for name, each in run.sensors.items()): run for run in runs
     }
-    spreads = quality.repeat_spreads(runs)
+    spreads = quality.repeat_spreads(runs, standings)
     return Overview(
         format=FORMAT,
-        runs=[run_line(run) for run in (*runs, *failures)],
+        runs=[*(run_line(run, judgement[run.run_id]) for run in judgement.runs), *map(run_line, failures)],
         counters=list(dict.fromkeys(name for names in columns for name in names)),
         feature_sets=sorted({name for run in runs for name in run.feature_sets}),
         power_targets=sorted(
@@ -119,6 +124,6 @@ def describe(runs: Sequence[Run], failures: Sequence[Run], damaged: list[str]) -
         ),
         streams=quality.stream_quality(runs),
         repeats=spreads,
-        concerns=quality.concerns(runs, spreads),
+        concerns=quality.concerns(runs, standings, spreads),
         damaged=damaged,
     )

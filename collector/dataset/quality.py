@@ -1,15 +1,16 @@
-"""How far a dataset can be trusted, judged from its runs' summaries alone."""
+"""How far a dataset can be trusted, from its runs' summaries and the judgement of each."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import fsum, sqrt
 
 from collector.columns import FREQUENCY, VOLTAGE
+from collector.dataset.doubts import mostly_impossible
+from collector.dataset.judgement import Standing, case_of
 from collector.dataset.schema import Run, Sensor, Stream
-from collector.domains import domain_named
 from collector.findings import Note
-from collector.units import SECOND_NS, format_duration
+from collector.units import SECOND_NS, counted, format_duration
 
 _FULL_COVERAGE = 0.99
 _LONG_ROW_PERIODS = 10
@@ -29,6 +30,7 @@ class StreamQuality:
     coverage_percent: float  # the share of time, or of timeless rows, that has a value
     longest_row_ns: int
     running_percent: float | None  # the lowest of any run, for multiplexed counters
+    impossible_values: int  # which were made missing
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,10 @@ def _series_count(stream: Stream | Sensor) -> int:
 
 def _spanned_ns(stream: Stream | Sensor) -> int:
     return ((stream.summary.end_ns or 0) - (stream.summary.start_ns or 0)) * _series_count(stream)
+
+
+def _impossible_values(stream: Stream | Sensor) -> int:
+    return sum(lost for lost, _ in found.values()) if (found := stream.summary.impossible) else 0
 
 
 def _streams(run: Run) -> Iterator[tuple[str, Stream | Sensor]]:
@@ -82,29 +88,49 @@ def _quality_of(name: str, streams: list[Stream | Sensor]) -> StreamQuality:
         coverage_percent=100 * coverage,
         longest_row_ns=max(each.longest_row_ns for each in summaries),
         running_percent=100 * min(shares) if shares else None,
+        impossible_values=sum(map(_impossible_values, streams)),
     )
 
 
 def mean_power_w(run: Run) -> float | None:
     """The primary sensor's widest domain, static power included."""
+    return _widest_domain(run)[1]
+
+
+def _widest_domain(run: Run) -> tuple[str | None, float | None]:
     for sensor in run.sensors.values():
         if sensor.primary and (means := sensor.summary.mean_w):
             by_domain: dict[str, float] = defaultdict(float)
             for label, watts in means.items():
                 domain = label.rpartition(":")[0]
                 by_domain[domain] = means.get(f"{domain}:total", by_domain[domain] + watts)
-            return max(by_domain.values())
-    return None
+            widest = max(by_domain, key=by_domain.__getitem__)
+            return widest, by_domain[widest]
+    return None, None
 
 
-def repeat_spreads(runs: Sequence[Run]) -> list[Spread]:
+def _has_sound_power(run: Run, standing: Standing) -> bool:
+    """Whether `mean_power_w` can be believed."""
+    return not any(
+        doubt.labels
+        and run.sensors[doubt.stream].primary
+        and _widest_domain(run)[0] in _domains(doubt.labels)
+        for doubt in standing.doubts
+    )
+
+
+def _domains(labels: Sequence[str]) -> set[str]:
+    return {label.rpartition(":")[0] for label in labels}
+
+
+def repeat_spreads(runs: Sequence[Run], standings: Sequence[Standing]) -> list[Spread]:
     if not any(run.repeat for run in runs):
         return []
     cases = defaultdict(list)
-    for run in runs:
-        if run.workload and (watts := mean_power_w(run)):
-            case_key = (run.workload, run.host or run.machine, run.input, run.threads, *run.sweep.items())
-            cases[case_key].append((run, watts))
+    for run, standing in zip(runs, standings, strict=True):
+        counts = run.workload and standing.stands_for_its_case and _has_sound_power(run, standing)
+        if counts and (watts := mean_power_w(run)):
+            cases[case_of(run)].append((run, watts))
     spreads = []
     for repeats in cases.values():
         if len({run.repeat for run, _ in repeats}) > 1:
@@ -119,9 +145,10 @@ def repeat_spreads(runs: Sequence[Run]) -> list[Spread]:
 
 def _timing_concerns(name: str, stream: Stream | Sensor) -> Iterator[tuple[str, str]]:
     summary = stream.summary
+    screened = _impossible_values(stream) if isinstance(stream, Sensor) else 0  # a concern of their own
     if (
-        summary.measured_ns < _FULL_COVERAGE * _spanned_ns(stream)
-        or summary.null_rows > (1 - _FULL_COVERAGE) * summary.rows
+        summary.measured_ns + screened * summary.longest_row_ns < _FULL_COVERAGE * _spanned_ns(stream)
+        or summary.null_rows - screened > (1 - _FULL_COVERAGE) * summary.rows
     ):
         yield "gaps", f"{name} has no value for more than 1 % of the run."
     if stream.period_ns and summary.longest_row_ns > _LONG_ROW_PERIODS * stream.period_ns:
@@ -130,19 +157,29 @@ def _timing_concerns(name: str, stream: Stream | Sensor) -> Iterator[tuple[str, 
         yield "multiplexing", f"{name} took turns with other events, so tables scale its counts."
 
 
-def _sensor_concerns(name: str, sensor: Sensor) -> Iterator[tuple[str, str]]:
-    summary = sensor.summary
-    for label, (low, high) in summary.range_w.items():
-        domain, _, part = label.rpartition(":")
-        if low < 0 or (high == 0 and part == "total"):
-            yield "implausible sensor", f"{name} {label} reads {'below' if low < 0 else 'only'} 0 W."
-        elif high > (most := domain_named(domain).most_w):
-            yield "implausible sensor", f"{name} {label} reads above {most:,.0f} W. Is the unit right?"
-        elif label in summary.unchanging and sensor.leakage is None:  # simulated idle power is constant
-            yield "stuck sensor", f"{name} {label} repeats one reading for at least half of the run."
-        outer = f"{sensor.within.get(domain)}:{part}"
-        if outer in summary.mean_w and summary.mean_w[label] > 1.05 * summary.mean_w[outer]:
-            yield "implausible sensor", f"{name} {label} exceeds {outer}, which contains it."
+def _standing_concerns(run: Run, standing: Standing) -> Iterator[tuple[str, str]]:
+    yield from ((doubt.kind, doubt.text) for doubt in standing.doubts)
+    if standing.ambiguous:
+        yield "twice", "A case is there twice. If its program was rebuilt, `wattrig exclude` the older run."
+    if run.status == "partial":
+        yield "partial", f"Cut short: {run.cause}"
+
+
+def _screen_concerns(runs: Sequence[Run]) -> Iterator[Note]:
+    lost: Counter[tuple[str, str]] = Counter()
+    affected = defaultdict(list)
+    for run in runs:
+        for streams, folder in ((run.counters, "counters"), (run.sensors, "power")):
+            for name, stream in streams.items():
+                for series, (count, _) in (stream.summary.impossible or {}).items():
+                    is_most = folder == "counters" and series in mostly_impossible(stream)
+                    key = f"{folder}/{name} {series}", " That is most. Is the unit right?" if is_most else ""
+                    lost[key] += count
+                    affected[key].append(run.run_id)
+    for (series, remark), run_ids in affected.items():
+        values = counted(lost[series, remark], "impossible value")
+        kind = "implausible sensor" if series.startswith("power/") else "implausible counters"
+        yield Note(f"{series} had {values}, now missing.{remark}", kind, run_ids)
 
 
 def _counter_concerns(runs: Sequence[Run]) -> Iterator[Note]:
@@ -177,16 +214,13 @@ def _counter_concerns(runs: Sequence[Run]) -> Iterator[Note]:
             yield Note(f"Equal in every row: {' = '.join(names_alike)}.", "duplicate counters")
 
 
-def concerns(runs: Sequence[Run], spreads: Sequence[Spread]) -> list[Note]:
+def concerns(runs: Sequence[Run], standings: Sequence[Standing], spreads: Sequence[Spread]) -> list[Note]:
     affected: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for run in runs:
+    for run, standing in zip(runs, standings, strict=True):
         found = [concern for name, stream in _streams(run) for concern in _timing_concerns(name, stream)]
-        for name, sensor in run.sensors.items():
-            found += _sensor_concerns(f"power/{name}", sensor)
+        found += _standing_concerns(run, standing)
         if not run.sensors:
             found.append(("no power", "No power was recorded."))
-        if run.status == "partial":
-            found.append(("partial", f"Cut short: {run.cause}"))
         for concern in found + [("note", note) for note in run.notes]:
             affected[concern].append(run.run_id)
     of_runs = [Note(text, kind, run_ids) for (kind, text), run_ids in affected.items()]
@@ -195,4 +229,5 @@ def concerns(runs: Sequence[Run], spreads: Sequence[Spread]) -> list[Note]:
         for it in spreads
         if it.spread_percent > _WIDE_SPREAD_PERCENT
     ]
-    return sorted([*of_runs, *_counter_concerns(runs), *of_repeats], key=lambda each: each.kind == "note")
+    notes = [*of_runs, *_screen_concerns(runs), *_counter_concerns(runs), *of_repeats]
+    return sorted(notes, key=lambda each: each.kind == "note")

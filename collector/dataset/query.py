@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from collector.dataset.schema import Feature
 
 WHOLE_RUN = "run"
+_ON_REQUEST = ("superseded", "partial", "excluded", "distrusted")
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,9 @@ class Query(Options):
     frequencies_mhz: float | str | Iterable[float | str] = option(
         (), "Keep only rows at these frequencies, such as 2GHz.", "--frequency", metavar="F,G", kind=tuple
     )
+    include: Names = option(
+        (), f"Also use runs that are {', '.join(_ON_REQUEST)}.", metavar="A,B", kind=tuple
+    )
 
     def __post_init__(self) -> None:
         if self.level is not None and self.level not in LEVELS:
@@ -61,7 +65,11 @@ class Query(Options):
             workloads=several(self.workloads),
             machines=several(self.machines),
             frequencies_mhz=tuple(map(megahertz, several(self.frequencies_mhz))),
+            include=several(self.include),
         )
+        for kind in self.include:
+            if kind not in _ON_REQUEST:
+                raise unknown("kind of run to include", str(kind), _ON_REQUEST)
         if odd := [name for name in (*self.workloads, *self.machines) if not isinstance(name, str)]:
             raise InputError(f"{odd[0]!r} is not the name of a workload or a machine. Give it as text.")
 

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 
 from collector.arrays import Integers
 from collector.dataset.align import Aligned, Series, align, distinct
+from collector.dataset.checks import Screen
 from collector.dataset.folders import stream_path
 from collector.dataset.rows import Rows
 from collector.dataset.schema import Sensor, Stream
@@ -81,7 +82,9 @@ class FileReader(StreamReader):
         return min(start for start, _ in self._bounds), max(end for _, end in self._bounds)
 
     def blocks(self, names: Sequence[str], start: int, end: int) -> Iterator[Rows]:
-        return chain.from_iterable(self._row_groups(names, start, end))
+        blocks = chain.from_iterable(self._row_groups(names, start, end))
+        # Only a summary that counts nothing impossible vouches for its file: others may be younger than it.
+        return blocks if self.stream.summary.impossible == {} else map(Screen(self.stream).cleared, blocks)
 
     def _row_groups(self, names: Sequence[str], start: int, end: int) -> Iterator[list[Rows]]:
         keys = [*self._times, *self._labels, *(["index"] if len(self.series) > 1 else [])]

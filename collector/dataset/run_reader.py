@@ -10,7 +10,7 @@ import numpy as np
 from collector.arrays import Doubles, Flags, Integers
 from collector.columns import ENABLED, FREQUENCY, POWER, RUNNING, VOLTAGE
 from collector.dataset import power
-from collector.dataset.align import Aligned, Series, irregular_windows, regular_windows
+from collector.dataset.align import Aligned, Series, distinct, irregular_windows, regular_windows
 from collector.dataset.levels import Level, scope_level, within
 from collector.dataset.reader import FileReader, StreamReader
 from collector.dataset.schema import Run, Scope, Sensor, Stream
@@ -132,8 +132,17 @@ class RunReader(Generic[Reader]):
         series = enumerate(self._sensors[name].series)
         return self._members(level, {i: index for i, (label, index) in series if label in labels})
 
-    def windows(self: "RunReader[FileReader]") -> Iterator[Integers]:
-        """The edges of the run's windows, in pieces that bound the memory and time of reading each."""
+    def windows(self: "RunReader[FileReader]", breaks: Iterable[int] = ()) -> Iterator[Integers]:
+        """The edges of the run's windows, in pieces that bound the memory and time of reading each.
+
+        No window reaches across any of the times `breaks`.
+        """
+        times = np.array(sorted(breaks), np.int64)
+        for edges in self._unbroken_windows():
+            inside = times[slice(*times.searchsorted(edges[[0, -1]]))]
+            yield distinct(np.concatenate((edges, inside))) if len(inside) else edges
+
+    def _unbroken_windows(self: "RunReader[FileReader]") -> Iterator[Integers]:
         starts, ends = zip(*(reader.span for reader in self._pacers), strict=True)
         start, end = (max(starts), min(ends)) if self._spec.whole_runs else (min(starts), max(ends))
         if self._spec.roi and (roi := self._run.roi):

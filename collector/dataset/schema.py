@@ -17,6 +17,13 @@ Scope = Literal["cpu", "socket", "machine", "process", "cgroup"]
 Part = Literal["total", "dynamic", "static"]
 Scalar = bool | int | float | str
 
+WORK_COUNTERS = (re.compile(r"(?i)(?<![a-z])inst(r|s?(?![a-z]))"), re.compile(r"(?i)cycles|clk_unhalted"))
+
+
+def load_rank(counter: str) -> int:
+    """Lower for a counter whose name says that it shows the work done."""
+    return next((rank for rank, each in enumerate(WORK_COUNTERS) if each.search(counter)), len(WORK_COUNTERS))
+
 
 class Record(BaseModel):
     model_config = ConfigDict(extra="forbid", defer_build=True)
@@ -35,6 +42,23 @@ class Column(Record):
     feature: bool = True  # False: a model input only when asked for by name
 
 
+class Span(Record):
+    """A stretch of a run's clock."""
+
+    start_ns: int
+    end_ns: int
+
+
+class Plateau(Span):
+    """A long stretch in which a meter gave one reading. With no time axis, the times number rows."""
+
+    index: int
+    watts: float
+    load: tuple[float, float] | None = (
+        None  # low and high, were the whole machine as busy as the part metered
+    )
+
+
 class Summary(Record):
     """What the writer saw go by, so that `info` need not open the file."""
 
@@ -45,14 +69,19 @@ class Summary(Record):
     series: dict[str, list[int]] = {}  # scope, or `domain:part` for power -> the indexes present
     measured_ns: int = 0  # the lengths of all rows that are not null
     longest_row_ns: int = 0
+    # Column or `domain:part` -> the values that were made missing, and of how many. None: stored unscreened.
+    impossible: dict[str, tuple[int, int]] | None = None
 
     running_share: float | None = None  # of the time enabled, for multiplexed counters
     constant: dict[str, float | None] = {}  # column -> its one value, or None if it never had any
     same_as: dict[str, str] = {}  # column -> an earlier column that equals it in every row
+    load: tuple[str, float] | None = None  # the counter that best shows work done, and its mean rate
 
     mean_w: dict[str, float] = {}  # `domain:part` -> mean watts, summed over indexes
     range_w: dict[str, tuple[float, float]] = {}  # `domain:part` -> lowest and highest reading
-    unchanging: dict[str, list[int]] = {}  # `domain:part` -> indexes with one reading for half the run
+    step_w: dict[str, float] | None = None  # `domain:part` -> the smallest change between two readings
+    plateaus: dict[str, list[Plateau]] | None = None  # by `domain:part`
+    unchanging: dict[str, list[int]] = {}  # in place of those, if unscreened: indexes with a long plateau
 
 
 class Recorded(Record):
@@ -112,13 +141,6 @@ def _format_sum(terms: dict[str, float]) -> str:
     return text if list(terms.values()) == [1] else f"({text})"
 
 
-class Span(Record):
-    """A stretch of a run's clock."""
-
-    start_ns: int
-    end_ns: int
-
-
 class Job(Span):
     """A stretch of a production recording and what ran during it."""
 
@@ -150,6 +172,10 @@ class Run(Record):
     sweep: dict[str, Scalar] = {}
     experiment: str | None = None  # shared by runs that differ only in their event group
     verified: bool | None = None  # None: the workload has no check of its own
+    case: str | None = None  # a hash of all that a campaign's user chose, but the repeat and the event group
+    build: str | None = None  # differs between runs of one `case` if the simulator or the program does
+    chosen: datetime | None = None  # when a campaign went back to this run's build
+    excluded: bool | None = None  # by the user, whose reason is among the `details`
 
     time: Literal["measured", "nominal", "none"] = "measured"
     started: datetime | None = None  # UTC at time 0
@@ -180,6 +206,12 @@ class Run(Record):
     def labels(self) -> set[str]:
         """Every workload that some part of the run is labelled with."""
         return {job.workload for job in self.jobs} | ({self.workload} if self.workload else set())
+
+    @property
+    def load(self) -> tuple[str, float] | None:
+        """The counter that best shows work done, and its mean rate."""
+        loads = [stream.summary.load for stream in self.counters.values() if stream.summary.load]
+        return min(loads, key=lambda load: load_rank(load[0]), default=None)
 
     @property
     def span(self) -> Span | None:

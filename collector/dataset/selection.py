@@ -22,7 +22,8 @@ class TableSpec(Record):
 
     level: Level
     target: PowerTarget | None
-    period_ns: PositiveInt | None = None  # None for a row per run, or with no time axis
+    # The longest, if runs differ: the one that all can give. None for a row per run, or with no time axis.
+    period_ns: PositiveInt | None = None
     whole_runs: bool = False
     roi: bool = False
     features: list[Feature] = Field(default_factory=list)

@@ -9,20 +9,20 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from pydantic import ValidationError
-
 from collector.dataset.folders import MARKER, attempts_folder, is_dataset, run_folder, safe_name, stream_path
 from collector.dataset.integrity import dump_run
 from collector.dataset.power import measured
 from collector.dataset.query import Query
 from collector.dataset.schema import FORMAT, Run
+from collector.dataset.stored import read_run, subfolders
 from collector.display import as_html
 from collector.errors import InputError, WattrigError
 from collector.files import check_folder_name, write_text
+from collector.errors import InputError
+from collector.files import write_text
 from collector.options import AnyPath, spread
 from collector.outputs import check_outside_datasets
 from collector.units import listed
-from collector.validation import explain
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -108,10 +108,10 @@ class Dataset:
 
     def run_ids(self) -> list[str]:
         """The runs that ended `ok` or `partial`."""
-        return _subfolders(self.path / "runs")
+        return subfolders(self.path / "runs")
 
     def run(self, run_id: str) -> Run:
-        return _read_run(os.path.join(self.path, "runs", safe_name(run_id), "run.json"))
+        return read_run(os.path.join(self.path, "runs", safe_name(run_id), "run.json"))
 
     def runs(self) -> list[Run]:
         with gc_paused():
@@ -121,18 +121,18 @@ class Dataset:
         """The runs that have failed and never succeeded."""
         return [
             run_id
-            for run_id in _subfolders(self.path / "failed")
+            for run_id in subfolders(self.path / "failed")
             if run_id not in self and self.attempts(run_id)
         ]
 
     def attempts(self, run_id: str) -> list[Path]:
         """The folders of a run's failed attempts, oldest first."""
         folder = attempts_folder(self.path, run_id)
-        return [folder / name for name in sorted(_subfolders(folder), key=lambda name: (len(name), name))]
+        return [folder / name for name in sorted(subfolders(folder), key=lambda name: (len(name), name))]
 
     def failure(self, run_id: str) -> Run:
         """The latest failed attempt at a run."""
-        return _read_run(str(self.attempts(run_id)[-1] / "run.json"))
+        return read_run(str(self.attempts(run_id)[-1] / "run.json"))
 
     def failures(self) -> list[Run]:
         return [self.failure(run_id) for run_id in self.failed_ids()]
@@ -180,22 +180,3 @@ def gc_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
-
-
-def _subfolders(folder: Path) -> list[str]:
-    if not folder.is_dir():
-        return []
-    return sorted(
-        entry.name for entry in os.scandir(folder) if entry.is_dir() and not entry.name.startswith(".")
-    )
-
-
-def _read_run(path: str) -> Run:
-    try:
-        with open(path, "rb") as file:
-            return Run.model_validate_json(file.read())
-    except FileNotFoundError:
-        problem = "is missing"
-    except ValidationError as error:
-        problem = f"is damaged ({explain(Run, error)})"
-    raise WattrigError(f"{path} {problem}. Restore it from a copy, or remove that run's folder.")

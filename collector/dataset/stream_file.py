@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from collector.arrays import Flags
 from collector.columns import ENABLED, RESERVED, RUNNING, TIMES
+from collector.dataset.checks import Screen
 from collector.dataset.rows import Rows
 from collector.dataset.schema import Part, Scope, Sensor, Stream
 from collector.dataset.summarise import CounterSummariser, PowerSummariser
@@ -29,7 +30,9 @@ def _numbers(values: Values, missing: Flags | None, kind: pa.DataType | None) ->
     if not isinstance(values, pa.Array | pa.ChunkedArray):
         array = pa.array(values, mask=missing, from_pandas=True)
     kind = kind or (pa.int64() if pa.types.is_integer(array.type) else pa.float64())
-    return array if array.type == kind else array.cast(kind)  # a first cast loads all of Arrow's kernels
+    if array.type == kind:  # a first cast loads all of Arrow's kernels
+        return array
+    return array.cast(kind, safe=array.type != pa.uint64())  # an underflow turns negative, for the screen
 
 
 def _repeated(label: str, rows: int) -> pa.Array:
@@ -76,10 +79,14 @@ def _in_order(table: pa.Table) -> pa.Table:
 class _StreamFile:
     _labels: tuple[str, ...]  # the columns that hold the parts of a label
 
-    def __init__(self, path: Path, run_id: str, summariser: CounterSummariser | PowerSummariser) -> None:
+    def __init__(self, path: Path, run_id: str, stream: Stream | Sensor) -> None:
         self._path = path
         self._run_id = run_id
-        self._summariser = summariser
+        self._summary = stream.summary
+        self._screen = Screen(stream)
+        self._summariser = (
+            PowerSummariser(stream) if isinstance(stream, Sensor) else CounterSummariser(stream)
+        )
         self._pending: dict[str, list[pa.Table]] = defaultdict(list)
         self._pending_cells = 0
         self._writer: pq.ParquetWriter | None = None
@@ -94,7 +101,11 @@ class _StreamFile:
         else:
             times = {"start_ns": rows.start.astype(np.int64), "end_ns": rows.end.astype(np.int64)}
         missing = rows.missing if rows.missing is not None and rows.missing.any() else None
-        values = {name: _numbers(rows.values[name], missing, kind) for name in names}
+        # A group that never got its turn has no counts, but its times enabled and running are known.
+        values = {
+            name: _numbers(rows.values[name], None if name in (ENABLED, RUNNING) else missing, kind)
+            for name in names
+        }
         table = pa.table({**times, "index": rows.index.astype(np.int32), **values})
         step = _CELLS_PER_ROW_GROUP // table.num_columns + 1
         for part in (table.slice(first, step) for first in range(0, len(rows), step)):
@@ -110,8 +121,8 @@ class _StreamFile:
         tables = []
         for label, parts in self._pending.items():
             parts.sort(key=lambda part: part["index"][0].as_py())  # often all the sorting that is needed
-            table = _in_order(pa.concat_tables(parts).combine_chunks())
-            self._summariser.add(label, table)
+            rows, table = self._screened(label, _in_order(pa.concat_tables(parts).combine_chunks()))
+            self._summariser.add(rows, table)
             index_at = table.schema.get_field_index("index")
             for position, name, text in zip(
                 (index_at, index_at + 2), self._labels, label.rsplit(":", 1), strict=False
@@ -124,8 +135,22 @@ class _StreamFile:
         self._writer = self._writer or open_parquet(self._path, row_group)
         self._writer.write_table(row_group, row_group_size=len(row_group))
 
+    def _screened(self, label: str, table: pa.Table) -> tuple[Rows, pa.Table]:
+        names = table.schema.names
+        start = table["row" if "row" in names else "start_ns"].to_numpy()
+        end = None if "row" in names else table["end_ns"].to_numpy()
+        values = {name: table[name].to_numpy() for name in names[names.index("index") + 1 :]}
+        rows = Rows("", label, table["index"].to_numpy(), start, end, values)
+        for name, where in self._screen.find(rows).items():
+            import pyarrow.compute as pc
+
+            table = table.set_column(names.index(name), name, pc.if_else(where, None, table[name]))
+            values[name] = table[name].to_numpy()
+        return rows, table
+
     def close(self) -> None:
         self.flush()
+        self._summary.impossible = self._screen.tally
         self._summariser.finish()
         self.abandon()
 
@@ -154,7 +179,7 @@ class CounterFile(_StreamFile):
                 f"A counter cannot be called {min(clash)!r}, which datasets use. Rename or omit it."
             )
         self._names = list(stream.columns)
-        super().__init__(path, run_id, CounterSummariser(stream.summary, self._names))
+        super().__init__(path, run_id, stream)
 
     def append(
         self,
@@ -179,9 +204,6 @@ class CounterFile(_StreamFile):
 
 class PowerFile(_StreamFile):
     _labels = ("domain", "part")
-
-    def __init__(self, path: Path, run_id: str, sensor: Sensor) -> None:
-        super().__init__(path, run_id, PowerSummariser(sensor.summary))
 
     def append(
         self,

@@ -1,42 +1,47 @@
 """Summarising a stream as its row groups are written, so that `info` never has to read them."""
 
 from collections import defaultdict
-from dataclasses import dataclass
-from itertools import chain, pairwise
+from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 
-from collector.arrays import Doubles
+from collector.arrays import Doubles, Integers
 from collector.columns import ENABLED, RUNNING
-from collector.dataset.schema import Summary
+from collector.dataset.checks import is_count
+from collector.dataset.rows import Rows
+from collector.dataset.schema import Plateau, Sensor, Stream, Summary, load_rank
 from collector.units import SECOND_NS
 
-_STUCK_READINGS = 30
+_PLATEAU_READINGS = 30
+_PLATEAU_HOLDS = (
+    10  # times as long as the meter otherwise holds a reading, as one that is read too often does
+)
+_MOST_PLATEAUS = 200
+_SAME_READING = 1e-9  # dividing energy by time leaves a relative error
 _ROWS_COMPARED_FIRST = 256
 
 
 class Summariser:
-    """Takes tables of one scope, or one domain and part, in order of index."""
+    """Takes rows of one scope, or one domain and part, in order of index, each also as the table stored."""
 
     def __init__(self, summary: Summary, names: list[str]) -> None:
         self._summary = summary
         self._names = names
 
-    def add(self, label: str, table: pa.Table) -> None:
+    def add(self, rows: Rows, table: pa.Table) -> None:
         summary = self._summary
         summary.rows += len(table)
-        index = table["index"].to_numpy()
-        present = {int(index[0]), *index[1:][index[1:] != index[:-1]].tolist()}
-        summary.series[label] = sorted(present.union(summary.series.get(label, ())))
+        summary.series[rows.label] = sorted({*rows.series, *summary.series.get(rows.label, ())})
         # A row is a gap when nothing in it is known. A counter that never counts is reported apart.
         measured = np.zeros(len(table), np.bool_)
         for name in self._names:
-            measured |= ~np.isnan(table[name].to_numpy()) if table[name].null_count else True
+            measured |= ~np.isnan(rows.values[name]) if table[name].null_count else True
         summary.null_rows += len(table) - int(measured.sum())
-        if "row" in table.schema.names:
+        if rows.end is None:
             return
-        start, end = table["start_ns"].to_numpy(), table["end_ns"].to_numpy()
+        start, end = rows.start, rows.end
         first, last, lengths = int(start.min()), int(end.max()), end - start
         summary.start_ns = first if summary.start_ns is None else min(first, summary.start_ns)
         summary.end_ns = last if summary.end_ns is None else max(last, summary.end_ns)
@@ -44,24 +49,53 @@ class Summariser:
         summary.longest_row_ns = max(summary.longest_row_ns, int(lengths.max()))
 
 
+class LoadSummariser:
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+        counts = [name for name, each in stream.columns.items() if each.feature and is_count(each)]
+        self.counter = min(counts, key=load_rank) if counts and stream.in_tables else None
+        self._amounts: dict[str, float] = defaultdict(float)  # by scope
+        self._first, self._last = np.inf, -np.inf
+
+    def add(self, rows: Rows) -> None:
+        if self.counter is None:
+            return
+        amounts, scale = rows.values[self.counter], 1 if rows.end is None else SECOND_NS
+        if self._stream.columns[self.counter].kind == "rate":
+            amounts, scale = amounts * (rows.stop - rows.start).astype(np.float64), 1
+        total = amounts.sum(dtype=np.float64)
+        self._amounts[rows.label] += float(np.nansum(amounts) if np.isnan(total) else total) * scale
+        for part in rows.series.values():
+            self._first = min(self._first, int(rows.start[part.start]))
+            self._last = max(self._last, int(rows.stop[part.stop - 1]))
+
+    def finish(self) -> None:
+        if self.counter and (amount := max(self._amounts.values(), default=0)):
+            self._stream.summary.load = self.counter, amount / (self._last - self._first)
+
+
 class CounterSummariser(Summariser):
-    def __init__(self, summary: Summary, names: list[str]) -> None:
-        super().__init__(summary, names)
+    def __init__(self, stream: Stream) -> None:
+        names = list(stream.columns)
+        super().__init__(stream.summary, names)
+        self._load = LoadSummariser(stream)
         self._values_seen: dict[str, set[float]] = {name: set() for name in names}
         self._twins = [names]  # groups of columns that have been equal so far
         self._turns_ns = np.zeros(2)
 
-    def add(self, label: str, table: pa.Table) -> None:
-        super().add(label, table)
+    def add(self, rows: Rows, table: pa.Table) -> None:
+        super().add(rows, table)
+        self._load.add(rows)
         for name, seen in self._values_seen.items():
             if len(seen) < 2 and table[name].null_count < len(table):
-                values = table[name].to_numpy()
+                values = rows.values[name]
                 seen |= {float(np.fmin.reduce(values)), float(np.fmax.reduce(values))}
-        self._twins = [twins for names in self._twins for twins in _equal_columns(table, names)]
+        self._twins = [twins for names in self._twins for twins in _equal_columns(rows, names)]
         if ENABLED in table.schema.names:
-            self._turns_ns += [np.nansum(table[name].to_numpy()) for name in (RUNNING, ENABLED)]
+            self._turns_ns += [np.nansum(rows.values[name]) for name in (RUNNING, ENABLED)]
 
     def finish(self) -> None:
+        self._load.finish()
         summary = self._summary
         summary.constant = {
             name: min(seen, default=None) for name, seen in self._values_seen.items() if len(seen) < 2
@@ -73,15 +107,25 @@ class CounterSummariser(Summariser):
         summary.running_share = float(running / enabled) if enabled else None
 
 
-def _equal_columns(table: pa.Table, names: list[str]) -> list[list[str]]:
+def _equal_columns(rows: Rows, names: list[str]) -> list[list[str]]:
     """The groups of two or more. A few rows tell most columns apart, so those go first."""
     groups = [names]
-    for step in (max(len(table) // _ROWS_COMPARED_FIRST, 1), 1):
+    for step in (max(len(rows) // _ROWS_COMPARED_FIRST, 1), 1):
         alike = defaultdict(list)
         for name in chain.from_iterable(groups):
-            alike[table[name].to_numpy()[::step].astype(np.float64).tobytes()].append(name)
+            alike[rows.values[name][::step].astype(np.float64).tobytes()].append(name)
         groups = [group for group in alike.values() if len(group) > 1]
     return groups
+
+
+@dataclass
+class _Hold:
+    """Equal readings in a row."""
+
+    start: int
+    end: int
+    watts: float
+    readings: int
 
 
 @dataclass
@@ -91,37 +135,74 @@ class _Readings:
     seconds: float = 0
     low_w: float = np.inf
     high_w: float = -np.inf
-    longest_unchanged: int = 0
+    changes: int = 0
+    step_w: float = np.inf
+    holds: list[_Hold] = field(default_factory=list)  # the long ones, and the last, which may go on
 
     def add(self, watts: Doubles, seconds: Doubles) -> None:
         self.count += len(watts)
         self.joules += float(np.sum(watts * seconds))
         self.seconds += float(seconds.sum())
         self.low_w, self.high_w = min(self.low_w, float(watts.min())), max(self.high_w, float(watts.max()))
-        changes = np.flatnonzero(np.concatenate(([True], watts[1:] != watts[:-1], [True])))
-        self.longest_unchanged = max(self.longest_unchanged, int(np.diff(changes).max()))
+
+    def follow(self, watts: Doubles, start: Integers, end: Integers, *, is_energy: bool) -> None:
+        steps = np.abs(np.diff(watts, prepend=self.holds[-1].watts if self.holds else watts[0]))
+        changed = steps > _SAME_READING * self.high_w
+        self.changes += int(np.count_nonzero(changed))
+        self.step_w = float(steps.min(where=changed, initial=self.step_w))
+        goes_on, changed[0] = bool(self.holds) and not changed[0], True
+        bounds = np.append(np.flatnonzero(changed), len(watts))
+        wanted = np.diff(bounds) >= _PLATEAU_READINGS
+        wanted[[0, -1]] = True
+        for first, stop in zip(bounds[:-1][wanted].tolist(), bounds[1:][wanted].tolist(), strict=True):
+            # An energy counter that stood still may catch up in the next row.
+            last = min(stop, len(watts) - 1) if is_energy and watts[first] == 0 else stop - 1
+            if first == 0 and goes_on:
+                self.holds[-1].end = int(end[last])
+                self.holds[-1].readings += stop
+                continue
+            if self.holds and self.holds[-1].readings < _PLATEAU_READINGS:
+                self.holds.pop()
+            self.holds.append(_Hold(int(start[first]), int(end[last]), float(watts[first]), stop - first))
+
+    def long_holds(self, fewest: float) -> list[_Hold]:
+        return [
+            hold
+            for hold in self.holds
+            if hold.readings >= fewest
+            and hold.readings * self.changes >= _PLATEAU_HOLDS * (self.count - hold.readings)
+        ]
 
 
-class PowerSummariser(Summariser):
-    def __init__(self, summary: Summary) -> None:
-        super().__init__(summary, [])
+class ReadingsSummariser:
+    """The watts of a sensor."""
+
+    def __init__(self, sensor: Sensor) -> None:
+        self._sensor = sensor
         self._readings: dict[str, dict[int, _Readings]] = defaultdict(lambda: defaultdict(_Readings))
 
-    def add(self, label: str, table: pa.Table) -> None:
-        name = table.schema.names[-1]
-        self._names = [name]
-        super().add(label, table)
-        seconds = np.ones(len(table))
-        if "row" not in table.schema.names:
-            seconds = (table["end_ns"].to_numpy() - table["start_ns"].to_numpy()) / SECOND_NS
-        watts = table[name].to_numpy() / (seconds if name == "energy_j" else 1)
-        known = np.isfinite(watts)
-        watts, seconds, index = watts[known], seconds[known], table["index"].to_numpy()[known]
-        for first, last in pairwise(np.flatnonzero(np.diff(index, prepend=-1, append=-1))):
-            self._readings[label][int(index[first])].add(watts[first:last], seconds[first:last])
+    def _can_freeze(self, label: str) -> bool:
+        """Simulated idle power is constant, and so is that of graphics which are switched off."""
+        return self._sensor.leakage is None and label.endswith(":total") and label != "uncore:total"
+
+    def add(self, rows: Rows) -> None:
+        ((name, values),) = rows.values.items()
+        if not (known := np.isfinite(values)).all():
+            rows = rows.take(known)
+        seconds = np.ones(len(rows)) if rows.end is None else (rows.end - rows.start) / SECOND_NS
+        is_energy = name == "energy_j"
+        watts = rows.values[name] / seconds if is_energy else rows.values[name]
+        for index, part in rows.series.items() if len(rows) else ():
+            readings = self._readings[rows.label][index]
+            readings.add(watts[part], seconds[part])
+            if self._can_freeze(rows.label):
+                readings.follow(watts[part], rows.start[part], rows.stop[part], is_energy=is_energy)
 
     def finish(self) -> None:
-        summary = self._summary
+        sensor, summary = self._sensor, self._sensor.summary
+        summary.mean_w, summary.range_w = {}, {}
+        rows_an_update = sensor.shortest_period_ns / sensor.period_ns if sensor.period_ns else 1
+        steps, plateaus = {}, {}
         for label, by_index in self._readings.items():
             readings = by_index.values()
             summary.mean_w[label] = sum(each.joules / each.seconds for each in readings)
@@ -129,10 +210,27 @@ class PowerSummariser(Summariser):
                 min(each.low_w for each in readings),
                 max(each.high_w for each in readings),
             )
-            stuck = [
-                i
-                for i, each in by_index.items()
-                if each.longest_unchanged >= max(_STUCK_READINGS, each.count / 2)
+            if any(each.changes for each in readings):
+                steps[label] = min(each.step_w for each in readings)
+            found = [
+                Plateau(start_ns=hold.start, end_ns=hold.end, index=index, watts=hold.watts)
+                for index, each in by_index.items()
+                for hold in each.long_holds(_PLATEAU_READINGS * rows_an_update)
             ]
-            if stuck and label.endswith(":total"):
-                summary.unchanging[label] = stuck
+            if found and summary.range_w[label][1] > 0:
+                plateaus[label] = sorted(found, key=lambda it: it.start_ns - it.end_ns)[:_MOST_PLATEAUS]
+        summary.step_w, summary.plateaus = steps or None, plateaus or None
+
+
+class PowerSummariser(Summariser):
+    def __init__(self, sensor: Sensor) -> None:
+        super().__init__(sensor.summary, [])
+        self._readings = ReadingsSummariser(sensor)
+
+    def add(self, rows: Rows, table: pa.Table) -> None:
+        self._names = list(rows.values)
+        super().add(rows, table)
+        self._readings.add(rows)
+
+    def finish(self) -> None:
+        self._readings.finish()

@@ -12,11 +12,13 @@ import pyarrow as pa
 from collector.arrays import Codes, Doubles, Flags, Integers
 from collector.columns import FREQUENCY, POWER, ROW_COLUMNS, TIMES, VOLTAGE
 from collector.dataset import features, power
+from collector.dataset.admission import Admission
 from collector.dataset.folders import run_folder
+from collector.dataset.judgement import Judgement
 from collector.dataset.levels import Level
 from collector.dataset.query import WHOLE_RUN, Query
 from collector.dataset.reader import FileReader
-from collector.dataset.run_reader import Piece, RunReader, mean_of_known, row_period_ns
+from collector.dataset.run_reader import PERIOD_SLACK, Piece, RunReader, mean_of_known, row_period_ns
 from collector.dataset.schema import Column, Feature, Run, Scalar
 from collector.dataset.selection import (
     TableSpec,
@@ -32,7 +34,7 @@ from collector.errors import InputError
 from collector.execution.threads import map_ahead
 from collector.findings import Note
 from collector.options import several
-from collector.units import SECOND_NS, counted
+from collector.units import SECOND_NS, counted, format_duration
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -47,24 +49,29 @@ _RUN_FIELDS = {"host": LABEL, "machine": LABEL, "input": LABEL, "threads": pa.in
 class Table:
     """Runs aligned to one period, as `Dataset.table` makes them. Iterate over it for Arrow batches.
 
-    `spec` says what the rows are, `columns` which raw counters they rest on, and `notes` what was left out.
+    `spec` says what the rows are, `columns` which raw counters they rest on, and `notes` what was left out
+    or is not trusted. `periods_ns` has the usual lengths of the runs' rows: one, unless they differ.
     """
 
     def __init__(self, dataset: Path, runs: Sequence[Run], query: Query) -> None:
         if not runs:
             raise InputError(f"{dataset} has no successful runs. `wattrig info` lists any failures.")
         self._dataset, self.query = dataset, query
-        self.notes: list[Note] = []
+        self.judgement = Judgement(dataset, runs)
+        self._admission = Admission(self.judgement, query)
+        self.notes: list[Note] = self._admission.notes
         self.features: list[Feature] = []
-        runs = filtered(runs, query)
+        runs = filtered(self.judgement.runs, query)
+        whole = [run for run in runs if self._admission.admits(run, whole_runs=True)]
+        in_parts = 0 < 2 * len(by_experiment(whole)) <= len(whole)
+        whole_runs = query.period == WHOLE_RUN or (query.period is None and in_parts)
+        runs = self._admission.admit(runs, whole_runs=whole_runs)
         target = power.choose_target(runs, query.target, query.level)
         powered = [run for run in runs if target and target.source(run)]
         leakages = Counter(target.leakage(run) for run in powered if target)
         self.leakage = max(leakages, key=leakages.__getitem__, default=None)
-        experiments = by_experiment(runs)
-        whole_runs = query.period == WHOLE_RUN or (query.period is None and 2 * len(experiments) <= len(runs))
         # Each makes rows of its own. It has several runs only where they are joined as totals.
-        self._experiments = experiments if whole_runs else [[run] for run in runs]
+        self._experiments = by_experiment(runs) if whole_runs else [[run] for run in runs]
         level = query.level or default_level(powered or runs, target)
         self._asked = TableSpec(
             level=level, target=target, period_ns=query.period_ns, whole_runs=whole_runs, roi=query.roi
@@ -81,15 +88,31 @@ class Table:
             self.features, self.columns = self._settle_features(several(query.features))
         self._note_unpowered()
         self.runs = [run for runs in self._experiments for run in runs]
-        period_ns = Counter(row_period_ns(run, self._spec_of(run)) for run in self.runs).most_common(1)[0][0]
-        settled = {"period_ns": None if whole_runs else period_ns or None, "features": self.features}
+        self._admission.weigh(self.runs, target)
+        self.periods_ns = self._settle_periods()
+        settled = {"period_ns": max(self.periods_ns, default=None), "features": self.features}
         self.spec = self._asked.model_copy(update=settled)
         self.powered_runs = [run for run in self.runs if target and target.source(run)]
         self.power_columns = _power_columns(self.runs, level)
         self.schema = self._schema()
 
     def __repr__(self) -> str:
-        return f"<Table of {counted(len(self.runs), 'run')}: {self.spec.row_meaning}>"
+        shorter = " or less" if len(self.periods_ns) > 1 else ""
+        return f"<Table of {counted(len(self.runs), 'run')}: {self.spec.row_meaning}{shorter}>"
+
+    def _settle_periods(self) -> list[int]:
+        """Periods that differ only as medians of one rate do count as the commonest of them."""
+        votes = Counter(row_period_ns(run, self._spec_of(run)) for run in self.runs)
+        if self._asked.whole_runs or not votes.most_common(1)[0][0]:
+            return []
+        periods: list[int] = []
+        for period, _ in votes.most_common():
+            if period and not any(each / PERIOD_SLACK <= period <= each * PERIOD_SLACK for each in periods):
+                periods.append(period)
+        if len(periods) > 1:
+            lengths = f"from {format_duration(min(periods))} to {format_duration(max(periods))}"
+            self.notes.append(Note(f"Rows last {lengths}, by run. `period=` makes them alike.", "periods"))
+        return sorted(periods)
 
     def _has_power(self, run: Run) -> bool:
         """Simulated totals with different leakage definitions are different quantities."""
@@ -152,11 +175,11 @@ class Table:
         values += [feature.name for feature in self.features] or map(features.table_name, self.columns)
         values += [POWER, *self.power_columns]
 
-        keys = {"run_id": LABEL, "workload": LABEL, **_RUN_FIELDS}
+        keys = {"run_id": LABEL, "workload": LABEL, **_RUN_FIELDS, "status": LABEL}
         times = dict.fromkeys(
             TIMES if any(run.time == "none" for run in self.runs) else TIMES[:2], pa.int64()
         )
-        flags = {"index": pa.int32(), "active": pa.bool_(), "resolved": pa.bool_()}
+        flags = {"index": pa.int32(), "active": pa.bool_(), "resolved": pa.bool_(), "trusted": pa.bool_()}
         sweep = {
             name: scalar_type([run.sweep[name] for run in self.runs if name in run.sweep])
             for name in dict.fromkeys(name for run in self.runs for name in run.sweep)
@@ -181,7 +204,9 @@ class Table:
     def _parts(self) -> Iterator[_Part]:
         for runs in self._experiments:
             readers = list(map(self._reader, runs))
-            for windows in zip(*(reader.windows() for reader in readers), strict=False):
+            jobs = runs[0].jobs if len(runs) == 1 else []
+            breaks = {time for job in jobs for time in (job.start_ns, job.end_ns)}
+            for windows in zip(*(reader.windows(breaks) for reader in readers), strict=False):
                 yield runs, readers, windows
 
     def _reader(self, run: Run) -> RunReader[FileReader]:
@@ -191,9 +216,10 @@ class Table:
     def _read(self, part: _Part) -> pa.RecordBatch:
         runs, readers, windows = part
         pieces = [reader.read(each) for reader, each in zip(readers, windows, strict=True)]
-        return self._batch(runs, pieces[0] if len(pieces) == 1 else _joined(pieces))
+        trusted = np.all(list(map(self._admission.trusted, runs, windows)), axis=0)
+        return self._batch(runs, pieces[0] if len(pieces) == 1 else _joined(pieces), trusted)
 
-    def _batch(self, runs: list[Run], piece: Piece) -> pa.RecordBatch:
+    def _batch(self, runs: list[Run], piece: Piece, trusted: Flags) -> pa.RecordBatch:
         run = runs[0]
         labels, label_of_window = _labels(run, piece.edges)
         keep = piece.present & self._wanted(run, piece, labels, label_of_window)
@@ -222,8 +248,11 @@ class Table:
             "index": np.array(piece.units, np.int32).take(unit),
             "active": counters[run.activity] != 0 if run.activity in counters else np.ones(rows, np.bool_),
             "resolved": ~piece.coarse.take(cells),
+            "trusted": np.ones(rows, np.bool_) if trusted.all() else trusted.take(window),
         }
         constants = run.sweep | {name: getattr(run, name) for name in ("run_id", *_RUN_FIELDS)}
+        statuses = (self.judgement[each.run_id].status for each in runs)
+        constants["status"] = next((status for status in statuses if status != "ok"), "ok")
         for field in self.schema:
             if field.name not in arrays:
                 arrays[field.name] = _constant(constants.get(field.name), field.type, rows)

@@ -8,6 +8,7 @@ from typing import Self
 from collector import __version__
 from collector.dataset.folders import attempts_folder, new_stage, publish, run_folder, safe_name, stream_path
 from collector.dataset.integrity import seal
+from collector.dataset.review import add_loads
 from collector.dataset.rows import Rows
 from collector.dataset.schema import Run, Sensor, Stream, Summary
 from collector.dataset.stream_file import CounterFile, PowerFile
@@ -79,6 +80,7 @@ class RunWriter:
         run.status, run.cause = "partial" if cut_short_by else "ok", cut_short_by
         run.counters = {name: stream for name, stream in run.counters.items() if stream.summary.rows}
         run.sensors = {name: sensor for name, sensor in run.sensors.items() if sensor.summary.rows}
+        add_loads(self._stage, run)
         seal(self._stage, run)
         return publish(self._stage, run_folder(self._dataset, run.run_id))
 

@@ -36,7 +36,9 @@ def test_files_follow_the_documented_layout(dataset):
 @given(
     st.lists(
         st.tuples(
-            st.integers(0, 3), st.none() | st.integers(-(2**63), 2**63 - 1), st.floats(allow_nan=False)
+            st.integers(0, 3),
+            st.none() | st.integers(-(2**63), 2**63 - 1),
+            st.floats(allow_nan=False, allow_infinity=False),
         ),
         min_size=1,
     )
@@ -46,7 +48,8 @@ def test_storage_is_lossless(tmp_path_factory, rows):
     index, whole, real = zip(*rows, strict=True)
     start = np.arange(len(rows))
     with dataset.write(Run(run_id="a")) as writer:
-        file = writer.counters("cpu", Stream(columns={"whole": Column(), "real": Column()}, period_ns=1))
+        gauges = dict.fromkeys(["whole", "real"], Column(kind="gauge"))  # which may have any value
+        file = writer.counters("cpu", Stream(columns=gauges, period_ns=1))
         values = {"whole": pa.array(whole, pa.int64()), "real": real}
         file.append(values, start_ns=start, end_ns=start + 1, scope="cpu", index=index)
         writer.commit()

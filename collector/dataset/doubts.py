@@ -1,0 +1,126 @@
+"""What speaks against a run's readings: impossible values, parts beyond their whole, and frozen meters."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from collector.dataset.schema import WORK_COUNTERS, Plateau, Run, Sensor, Span, Stream
+from collector.dataset.selection import workload_matches
+from collector.domains import domain_named
+
+_TOLERANCE = 1.05  # between two means of power
+_BUSY_RATE_PER_W = 2e9  # instructions or cycles a second; a tenth of this is too little to move a watt
+_QUIET = 0.1  # of a busy machine's load
+_SWING = 0.2  # of the load on a plateau
+_FINE_STEP_W = 0.5
+_FINE_STEP = 0.005  # of the reading
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """Something wrong with a stream of one run. The text is alike for all the runs that have this fault."""
+
+    kind: str
+    text: str
+    stream: str
+    labels: tuple[str, ...] | None = None  # the series of power that it condemns; None for counters
+    spans: Sequence[Span] | None = None  # when, on the run's clock; None for all the run
+
+    def concerns(self, source: tuple[str, list[str]] | None) -> bool:
+        """Whether it bears on rows whose power is these series of this sensor."""
+        if self.labels is None:
+            return True
+        return (
+            source is not None and source[0] == self.stream and any(map(self.labels.__contains__, source[1]))
+        )
+
+
+@dataclass(frozen=True)
+class Habits:
+    """What all the runs on one host show of one series of power."""
+
+    step_w: float | None  # the smallest change between two readings
+    lowest_w: float  # of the runs' means
+    busiest: float  # the highest of the runs' mean loads
+
+
+def mostly_impossible(stream: Stream | Sensor) -> list[str]:
+    """The counters, or series of power, that lost most of their values to the screen."""
+    return [name for name, (lost, of) in (stream.summary.impossible or {}).items() if 2 * lost > of]
+
+
+def _out_of_bounds(name: str, label: str) -> str:
+    most_w = domain_named(label.rpartition(":")[0]).most_w
+    return f"power/{name} {label} mostly reads below 0 or above {most_w:,.0f} W. Is the unit right?"
+
+
+def _counter_doubts(run: Run) -> Iterator[Doubt]:
+    """One bad counter is merely missing, and the others serve without it."""
+    for name, stream in run.counters.items():
+        if stream.summary.impossible and stream.in_tables:
+            counts = sum(column.kind in ("delta", "rate") for column in stream.columns.values())
+            if 2 * len(mostly_impossible(stream)) > counts > 0:
+                text = f"counters/{name} has mostly negative or impossibly high counts. Is the unit right?"
+                yield Doubt("implausible counters", text, name)
+
+
+def wrong_unit(run: Run) -> str | None:
+    """A sentence to refuse a closed or stored run with, if one of its streams is mostly impossible."""
+    for name, sensor in run.sensors.items():
+        if (labels := mostly_impossible(sensor)) and 2 * len(labels) >= len(sensor.summary.series):
+            return _out_of_bounds(name, labels[0])
+    return next((doubt.text for doubt in _counter_doubts(run)), None)
+
+
+def _is_frozen(run: Run, plateau: Plateau, habits: Habits) -> bool:
+    """A steady reading is honest on a machine at rest, or from a coarse meter under a steady load."""
+    step_w = habits.step_w or 1
+    low, high = plateau.load or (0, 0)
+    busy = max(habits.busiest, high)
+    if (load := run.load) and run.time != "none" and any(each.search(load[0]) for each in WORK_COUNTERS):
+        busy = max(busy, _BUSY_RATE_PER_W * max(step_w, 1))
+    is_quiet = high <= _QUIET * busy or workload_matches(run.workload, "idle")
+    if is_quiet and plateau.watts <= _TOLERANCE * habits.lowest_w:
+        return False
+    is_fine = step_w < min(_FINE_STEP_W, _FINE_STEP * plateau.watts)
+    load_moved = not is_quiet and high - low > max(_SWING * high, _QUIET * busy)
+    return is_fine or load_moved or plateau.watts == 0
+
+
+def _sensor_doubts(run: Run, name: str, habits: Callable[[Run, str, str], Habits]) -> Iterator[Doubt]:
+    sensor = run.sensors[name]
+    summary = sensor.summary
+    faults = {label: _out_of_bounds(name, label) for label in mostly_impossible(sensor)}
+    for label, (_, high) in summary.range_w.items():
+        if high == 0 and label.endswith(":total"):
+            faults.setdefault(label, f"power/{name} {label} reads only 0 W.")
+    for label, text in faults.items():
+        yield Doubt("implausible sensor", text, name, (label,))
+
+    stuck = set()
+    for label, plateaus in (summary.plateaus or {}).items():
+        frozen = [
+            Span(start_ns=each.start_ns, end_ns=each.end_ns)
+            for each in plateaus
+            if label not in faults and _is_frozen(run, each, habits(run, name, label))
+        ]
+        if frozen:
+            stuck.add(label)
+            text = f"power/{name} {label} froze: it repeats one reading where it should have moved."
+            yield Doubt("stuck sensor", text, name, (label,), frozen)
+
+    for label, watts in summary.mean_w.items() if sensor.within else ():
+        domain, _, part = label.rpartition(":")
+        outer = f"{sensor.within.get(domain)}:{part}"
+        if watts > _TOLERANCE * summary.mean_w.get(outer, watts) and not {label, outer} & {*faults, *stuck}:
+            # Either may be wrong, but many boards leave the platform's sensor unconnected.
+            blamed = (outer,) if outer.startswith("platform:") else (label, outer)
+            text = f"power/{name} {label} exceeds {outer}, which contains it."
+            yield Doubt("implausible sensor", text, name, blamed)
+
+
+def doubts_about(run: Run, habits: Callable[[Run, str, str], Habits]) -> list[Doubt]:
+    """`habits` takes a run, its sensor and a series. It is asked only about meters that stood still."""
+    found = list(_counter_doubts(run))
+    for name in run.sensors:
+        found += _sensor_doubts(run, name, habits)
+    return found

@@ -125,16 +125,24 @@ class _PreparedHosts(PreparedTarget):
     hosts: SurveyedHosts
 
     def identity(self, case: Case, variant: Variant) -> object:
-        return [self._conditions(case, variant), variant.values.get("event_group")]
+        return [
+            self._conditions(case, variant, case.workloads[0].binaries),
+            variant.values.get("event_group"),
+        ]
 
     def experiment(self, case: Case, variant: Variant) -> object | None:
-        return self._conditions(case, variant) if "event_group" in variant.values else None
+        if "event_group" not in variant.values:
+            return None
+        return self._conditions(case, variant, case.workloads[0].binaries)
 
-    def _conditions(self, case: Case, variant: Variant) -> object:
+    def choices(self, case: Case, variant: Variant) -> object:
+        return self._conditions(case, variant, binaries=())
+
+    def _conditions(self, case: Case, variant: Variant, binaries: Sequence[str]) -> object:
         table, (host, survey) = self.table, self.hosts[str(variant.lane)]
         return [
             host.label if host.is_local else host.name.rpartition("@")[2],
-            [survey.digests.get(path) for path in case.workloads[0].binaries],
+            [survey.digests.get(path) for path in binaries],
             [(sensor.kind, sensor.sensor) for sensor in host.sensors or ()],
             [table.events, survey.passes, self.settings.period_ns, table.cpus, table.per_socket],
             [table.pin, table.warmups],

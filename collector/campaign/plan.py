@@ -63,6 +63,13 @@ class PlannedRun:
         frequency = {FREQUENCY: self.case.frequency_mhz} if self.case.frequency_mhz else {}
         return {**frequency, **self.case.overrides}
 
+    def lineage(self, target: PreparedTarget) -> tuple[str, str] | tuple[None, None]:
+        """The `case` and `build` of its description."""
+        if (choices := target.choices(self.case, self.variant)) is None:
+            return None, None
+        whole = target.experiment(self.case, self.variant) or target.identity(self.case, self.variant)
+        return make_run_id("case", [self.case.identity, choices]), make_run_id("build", whole)
+
     def record(self) -> Run:
         """What is known of the run before it starts."""
         names = [workload.name for workload in self.case.workloads]
@@ -227,11 +234,7 @@ def _runs(cases: list[tuple[Case, int]], target: PreparedTarget, *, shuffled: bo
     """Every first run comes before any repeat, so that a campaign cut short still covers its sweep."""
     rounds: dict[int, dict[str, PlannedRun]] = {}
     for (case, repeats), variant in itertools.product(cases, target.variants):
-        point = [
-            [(w.name, w.input, w.threads, w.fingerprint) for w in case.workloads],
-            case.frequency_mhz,
-            case.overrides,
-        ]
+        point = case.identity
         identity = make_run_id(case.label, [point, target.identity(case, variant)])
         shared = target.experiment(case, variant)
         for repeat in range(repeats):

@@ -3,15 +3,18 @@
 import threading
 import time
 import traceback
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
 from collector.campaign.plan import PlannedRun, State, plan_campaign, tally
 from collector.campaign.spec import read_campaign
 from collector.campaign.target import Attempt, PreparedTarget
 from collector.dataset import Dataset, Run
+from collector.dataset.judgement import Judgement
+from collector.dataset.store import gc_paused
 from collector.errors import InputError, WattrigError
 from collector.execution.pool import LocalPool, TaskLost
 from collector.execution.slurm import SlurmPool
@@ -41,6 +44,7 @@ class Outcome:
     failures: list[Failure]  # earlier ones included
     queued: int  # Slurm jobs left in flight
     other_runs: int  # in the dataset but not in the plan, such as those of an earlier build
+    superseded: int  # of those: the runs of another build, which tables leave out
     left_out: list[str]
 
     def __repr__(self) -> str:
@@ -76,6 +80,7 @@ def run_campaign(
 
     for note in [*target.left_out, *target.notes] if tasks else ():
         log.warning(note)
+    _make_current(dataset, target, [run for run in plan.runs if before[run.run_id] == "done"])
     queued: list[str] = []
     if tasks and spec.slurm:
         # Not closed: jobs belong to the cluster, and outlive an interrupted driver.
@@ -93,14 +98,37 @@ def run_campaign(
 
     states = plan.states(dataset) if tasks else before
     states |= dict.fromkeys(queued, "missing")
+    others = _judged(dataset, set(dataset.run_ids()).difference(run.run_id for run in whole.runs))
     return Outcome(
         states=states,
         succeeded=sum(states[run_id] == "done" for run_id in tasks),
         failures=[_failure(dataset, run) for run in plan.runs if states[run.run_id] == "failed"],
         queued=len(queued),
-        other_runs=len(set(dataset.run_ids()).difference(run.run_id for run in whole.runs)),
+        other_runs=len(others.runs),
+        superseded=sum(others[run.run_id].superseded for run in others.runs),
         left_out=list(target.left_out),
     )
+
+
+def _judged(dataset: Dataset, run_ids: Iterable[str]) -> Judgement:
+    runs = []
+    with gc_paused():
+        for run_id in run_ids:
+            with suppress(WattrigError):  # a damaged run must not stop a campaign, and `info` names it
+                runs.append(dataset.run(run_id))
+    return Judgement(dataset.path, runs)
+
+
+def _make_current(dataset: Dataset, target: PreparedTarget, done: Sequence[PlannedRun]) -> None:
+    """The build that a campaign asks for is the current one, even if its runs were made long ago."""
+    planned = {run.run_id: run for run in done}
+    judgement = _judged(dataset, planned)
+    for run in judgement.runs:
+        if run.case is None or judgement[run.run_id].superseded:
+            run.case, run.build = planned[run.run_id].lineage(target)
+            if run.case:
+                run.chosen = datetime.now(UTC)
+                dataset.update(run)
 
 
 @checked
@@ -129,12 +157,13 @@ class Assignment:
                 return
 
     def _attempt(self, planned: PlannedRun) -> Run:
+        run = planned.record()
+        run.case, run.build = planned.lineage(self.target)
+        run.chosen = datetime.now(UTC) if run.case else None
         try:
             with _status_file(self.dataset, planned.run_id) as progress:
                 return self.target.execute(
-                    Attempt(
-                        planned.case, planned.variant, planned.record(), self.dataset, self.limits, progress
-                    )
+                    Attempt(planned.case, planned.variant, run, self.dataset, self.limits, progress)
                 )
         except InputError:
             raise

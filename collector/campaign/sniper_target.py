@@ -106,17 +106,22 @@ class SniperTarget(Target):
         method = [self.epoch, self.roi, self.max_time, self.end, self.mcpat, contents]
         workloads = {workload.binaries: workload for case in cases for workload in case.workloads}
         programs = {binaries: _digest(installation, workload) for binaries, workload in workloads.items()}
-        return _PreparedSimulator(common, f"{installation.digest} {common.config.digest} {method}", programs)
+        return _PreparedSimulator(common, installation.digest, f"{common.config.digest} {method}", programs)
 
 
 @dataclass(frozen=True)
 class _PreparedSimulator(PreparedTarget):
     common: Simulation  # before any case's workloads and settings
-    common_identity: str
+    simulator_digest: str
+    common_choices: str
     program_digests: Mapping[tuple[str, ...], str]  # by a workload's binaries
 
     def identity(self, case: Case, variant: Variant) -> object:
-        return [self.common_identity, *(self.program_digests[each.binaries] for each in case.workloads)]
+        programs = (self.program_digests[each.binaries] for each in case.workloads)
+        return [f"{self.simulator_digest} {self.common_choices}", *programs]
+
+    def choices(self, case: Case, variant: Variant) -> object:
+        return self.common_choices
 
     def command(self, case: Case, variant: Variant, run_folder: Path) -> list[str]:
         return _simulation(self.common, case).command(working_folder(run_folder))

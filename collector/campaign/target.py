@@ -36,6 +36,12 @@ class Case:
     def label(self) -> str:
         return "+".join(workload.name for workload in self.workloads)
 
+    @property
+    def identity(self) -> object:
+        """As JSON-like facts, without the repeat."""
+        workloads = [(each.name, each.input, each.threads, each.fingerprint) for each in self.workloads]
+        return [workloads, self.frequency_mhz, self.overrides]
+
 
 @dataclass(frozen=True)
 class Variant:
@@ -71,6 +77,13 @@ class PreparedTarget(ABC):
     @abstractmethod
     def identity(self, case: Case, variant: Variant) -> object:
         """What decides the result besides the case, as JSON-like facts: digests, never paths."""
+
+    def choices(self, case: Case, variant: Variant) -> object | None:
+        """The part of `identity` that the user chose, without the digests of what was built.
+
+        Of runs that agree in this, those of the latest build supersede the others. With None, none does.
+        """
+        return None
 
     def experiment(self, case: Case, variant: Variant) -> object | None:
         """If variants measure one experiment in parts: the part of `identity` that they share."""

@@ -8,6 +8,7 @@ from collector.cli._flags import JsonOption, assignments
 from collector.cli._output import show
 from collector.errors import InputError, WattrigError
 from collector.log import log
+from collector.units import counted
 
 if TYPE_CHECKING:
     from collector.campaign import Outcome, Plan
@@ -109,10 +110,15 @@ def _show_outcome(outcome: "Outcome", again: str, as_json: bool) -> None:
     lines.append(f"{tally(outcome.states.values())}. {outcome.succeeded:,} finished just now.")
     if outcome.queued:
         lines.append(f"{outcome.queued:,} jobs are with Slurm. To follow them and submit any others: {again}")
-    if outcome.other_runs:
+    if outcome.superseded:
         lines.append(
-            f"The dataset also holds {outcome.other_runs:,} other runs, from other campaigns or from "
-            "an earlier configuration or build. Tables include them."
+            f"Superseded, as of another build: {counted(outcome.superseded, 'run')}. "
+            "Tables leave such runs out, unless given --include superseded."
+        )
+    if others := outcome.other_runs - outcome.superseded:
+        lines.append(
+            f"The dataset also holds {counted(others, 'other run')}, from other campaigns or settings. "
+            "Tables include those that are not excluded."
         )
     result = dict(vars(outcome))
     runs = [{"run_id": run_id, "state": state} for run_id, state in result.pop("states").items()]

@@ -8,7 +8,7 @@ import numpy as np
 
 from collector.arrays import Array, Doubles, Flags
 from collector.dataset.rows import Rows
-from collector.dataset.schema import Column, Sensor, Stream
+from collector.dataset.schema import Column, Sensor, Stream, screened_names
 from collector.domains import LEAP, SENTINELS_W, SURGE_W, domain_named
 from collector.units import SECOND_NS
 
@@ -35,9 +35,10 @@ class Screen:
         self._impossible: Counter[str] = Counter()
 
     @property
-    def tally(self) -> dict[str, tuple[int, int]]:
+    def tally(self) -> dict[int, tuple[int, int]]:
         """For a summary's `impossible`."""
-        return {name: (count, self._known[name]) for name, count in self._impossible.items()}
+        names = screened_names(self._stream)
+        return {names.index(name): (count, self._known[name]) for name, count in self._impossible.items()}
 
     def find(self, rows: Rows) -> dict[str, Flags]:
         """For each column that has impossible values, where they are."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from collector.dataset.schema import WORK_COUNTERS, Plateau, Run, Sensor, Span, Stream
+from collector.dataset.schema import WORK_COUNTERS, Plateau, Run, Sensor, Span, Stream, screened_names
 from collector.dataset.selection import workload_matches
 from collector.domains import domain_named
 
@@ -43,9 +43,16 @@ class Habits:
     busiest: float  # the highest of the runs' mean loads
 
 
+def losses(stream: Stream | Sensor) -> dict[str, tuple[int, int]]:
+    """For each counter or series of power that had impossible values: how many, and of how many."""
+    if not (tally := stream.summary.impossible):
+        return {}
+    return {name: tally[place] for place, name in enumerate(screened_names(stream)) if place in tally}
+
+
 def mostly_impossible(stream: Stream | Sensor) -> list[str]:
     """The counters, or series of power, that lost most of their values to the screen."""
-    return [name for name, (lost, of) in (stream.summary.impossible or {}).items() if 2 * lost > of]
+    return [name for name, (lost, of) in losses(stream).items() if 2 * lost > of]
 
 
 def _out_of_bounds(name: str, label: str) -> str:

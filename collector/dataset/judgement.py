@@ -70,6 +70,12 @@ def case_of(run: Run) -> Hashable | None:
     return run.workload, run.host or run.machine, run.input, run.threads, *sorted(run.sweep.items())
 
 
+def _is_screened(run: Run) -> bool:
+    return all(
+        each.summary.impossible is not None for each in (*run.counters.values(), *run.sensors.values())
+    )
+
+
 def _gist(run: Run) -> _Gist:
     meters = {
         (name, label): (watts / len(each.summary.series[label]), (each.summary.step_w or {}).get(label))
@@ -78,7 +84,7 @@ def _gist(run: Run) -> _Gist:
         if watts > 0 and each.leakage is None
     }
     whole_case = case_of(run) if run.status == "ok" and not run.excluded else None
-    is_screened = all(sensor.summary.impossible is not None for sensor in run.sensors.values())
+    is_screened = _is_screened(run)
     return _Gist(
         run.run_id, whole_case, lineage_of(run), run.host or run.machine, run.load, meters, is_screened
     )
@@ -99,7 +105,10 @@ def _is_suspect(sensor: Sensor) -> bool:
     return False
 
 
-def _read_again(dataset: Path, run: Run) -> Run:
+def read_again(dataset: Path, run: Run) -> Run:
+    """The run, with what the screen finds in its files counted, if that was not done as they were written."""
+    if _is_screened(run):
+        return run
     from collector.dataset.review import summarised_again  # sound runs need neither NumPy nor Arrow
 
     with suppress(WattrigError):  # whatever reads a damaged file next will name it
@@ -108,7 +117,7 @@ def _read_again(dataset: Path, run: Run) -> Run:
 
 
 def _up_to_date(dataset: Path, run: Run) -> Run:
-    return _read_again(dataset, run) if any(map(_is_suspect, run.sensors.values())) else run
+    return read_again(dataset, run) if any(map(_is_suspect, run.sensors.values())) else run
 
 
 @lru_cache(_GISTS_KEPT)
@@ -193,7 +202,7 @@ class Judgement:
         for _, run_id in unscreened[-_PEERS_READ:]:
             with suppress(WattrigError):
                 run = read_run(str(run_folder(self._dataset, run_id) / "run.json"))
-                peers.append(_gist(_read_again(self._dataset, run)))
+                peers.append(_gist(read_again(self._dataset, run)))
         readings = [gist.meters[meter] for gist in peers if meter in gist.meters]
         return Habits(
             step_w=min((step for _, step in readings if step), default=None),

@@ -4,11 +4,12 @@ import os
 from collections.abc import Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 from collector.dataset import power, quality
 from collector.dataset.excluding import reason_for
 from collector.dataset.integrity import damage
-from collector.dataset.judgement import JudgedStatus, Judgement, Standing
+from collector.dataset.judgement import JudgedStatus, Judgement, Standing, read_again
 from collector.dataset.schema import FORMAT, Run, Scalar
 from collector.dataset.store import Dataset, gc_paused
 from collector.errors import WattrigError
@@ -34,6 +35,7 @@ class RunLine:
     seconds: float | None
     counter_rows: int
     mean_w: float | None
+    representative: bool  # it enters figures for each run, as a run that was set aside or repeated does not
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,7 @@ def run_line(run: Run, standing: Standing | None = None) -> RunLine:
         seconds=(span.end_ns - span.start_ns) / SECOND_NS if span else None,
         counter_rows=sum(stream.summary.rows for stream in run.counters.values() if stream.in_tables),
         mean_w=quality.mean_power_w(run),
+        representative=standing.stands_for_its_case if standing else run.status != "failed",
     )
 
 
@@ -100,6 +103,7 @@ def info(path: AnyPath, *, verify: bool = False) -> Overview:
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             checked = pool.map(lambda run: damage(dataset.folder(run.run_id), run), runs)
             damaged += [problem for problems in checked for problem in problems]
+            runs = list(pool.map(partial(read_again, dataset.path), runs))
     return describe(Judgement(dataset.path, runs), failures, damaged)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from math import fsum, sqrt
 
 from collector.columns import FREQUENCY, VOLTAGE
-from collector.dataset.doubts import mostly_impossible
+from collector.dataset.doubts import losses, mostly_impossible
 from collector.dataset.judgement import Standing, case_of
 from collector.dataset.schema import Run, Sensor, Stream
 from collector.findings import Note
@@ -53,7 +53,7 @@ def _spanned_ns(stream: Stream | Sensor) -> int:
 
 
 def _impossible_values(stream: Stream | Sensor) -> int:
-    return sum(lost for lost, _ in found.values()) if (found := stream.summary.impossible) else 0
+    return sum(lost for lost, _ in losses(stream).values())
 
 
 def _streams(run: Run) -> Iterator[tuple[str, Stream | Sensor]]:
@@ -171,7 +171,7 @@ def _screen_concerns(runs: Sequence[Run]) -> Iterator[Note]:
     for run in runs:
         for streams, folder in ((run.counters, "counters"), (run.sensors, "power")):
             for name, stream in streams.items():
-                for series, (count, _) in (stream.summary.impossible or {}).items():
+                for series, (count, _) in losses(stream).items():
                     is_most = folder == "counters" and series in mostly_impossible(stream)
                     key = f"{folder}/{name} {series}", " That is most. Is the unit right?" if is_most else ""
                     lost[key] += count

@@ -6,39 +6,47 @@ from pathlib import Path
 
 import numpy as np
 
+from collector.arrays import Integers
 from collector.dataset.align import distinct
 from collector.dataset.checks import Screen
 from collector.dataset.levels import Level
 from collector.dataset.power import PowerTarget
 from collector.dataset.reader import FileReader
 from collector.dataset.run_reader import RunReader
-from collector.dataset.schema import Plateau, Run
+from collector.dataset.schema import Plateau, Run, Sensor
 from collector.dataset.selection import TableSpec, columns_at
 from collector.dataset.summarise import LoadSummariser, ReadingsSummariser
 from collector.units import SECOND_NS
 
-_WINDOWS_OF_A_PLATEAU = 30
+_READINGS_SAMPLED = 100  # of each plateau
+
+_Sampled = tuple[Plateau, Integers, Integers]  # with the starts and ends of some of its readings
 
 
 def add_loads(folder: Path, run: Run) -> None:
     """Note how busy the machine was on each plateau of its meters."""
     if not (load := run.load):
         return
-    by_level: dict[Level, list[Plateau]] = defaultdict(list)
+    by_level: dict[Level, list[_Sampled]] = defaultdict(list)
     for sensor in run.sensors.values():
         for label, plateaus in (sensor.summary.plateaus or {}).items():
             level = PowerTarget(label.rpartition(":")[0]).level
-            by_level[level if load[0] in columns_at([run], level) else "machine"] += plateaus
-    for level, plateaus in by_level.items():
-        _measure(folder, run, load[0], level, plateaus)
+            level = level if load[0] in columns_at([run], level) else "machine"
+            by_level[level] += (_sampled(each, sensor) for each in plateaus)
+    for level, sampled in by_level.items():
+        _measure(folder, run, load[0], level, sampled)
 
 
-def _measure(folder: Path, run: Run, counter: str, level: Level, plateaus: list[Plateau]) -> None:
-    grids = [
-        distinct(np.linspace(each.start_ns, each.end_ns, _WINDOWS_OF_A_PLATEAU + 1).astype(np.int64))
-        for each in plateaus
-    ]
-    edges = distinct(np.concatenate(grids))
+def _sampled(plateau: Plateau, sensor: Sensor) -> _Sampled:
+    span_ns = plateau.end_ns - plateau.start_ns
+    length_ns = min(sensor.usual_period_ns or span_ns // _READINGS_SAMPLED or 1, span_ns)
+    readings = np.linspace(0, span_ns // length_ns - 1, _READINGS_SAMPLED).astype(np.int64)
+    starts = plateau.start_ns - sensor.lag_ns + distinct(readings) * length_ns
+    return plateau, starts, starts + length_ns
+
+
+def _measure(folder: Path, run: Run, counter: str, level: Level, sampled: list[_Sampled]) -> None:
+    edges = distinct(np.concatenate([times for _, *both in sampled for times in both]))
     streams = {name: stream for name, stream in run.counters.items() if counter in stream.columns}
     alone = run.model_copy(update={"counters": streams, "sensors": {}})
     reader = RunReader(alone, TableSpec(level=level, target=None), [counter], partial(FileReader, folder))
@@ -47,19 +55,19 @@ def _measure(folder: Path, run: Run, counter: str, level: Level, plateaus: list[
         amounts = amounts * np.diff(edges)
     elif run.time != "none":
         amounts = amounts * SECOND_NS
-    for plateau, grid in zip(plateaus, grids, strict=True):
+    for plateau, starts, ends in sampled:
         unit = 0 if level == "machine" else plateau.index
         if unit in reader.units:
-            places = edges.searchsorted(grid)
-            rates = np.add.reduceat(amounts[reader.units.index(unit), : places[-1]], places[:-1])
-            rates *= len(reader.units) / np.diff(grid)
+            bounds = edges.searchsorted(np.column_stack([starts, ends]).ravel())
+            totals = np.add.reduceat(np.append(amounts[reader.units.index(unit)], 0), bounds)[::2]
+            rates = totals * len(reader.units) / (ends - starts)
             if len(known := rates[~np.isnan(rates)]):
                 low, high = np.quantile(known, [0.1, 0.9]).tolist()  # a meter may miss a brief burst
                 plateau.load = low, high
 
 
 def summarised_again(folder: Path, run: Run) -> Run:
-    """A copy of a run that was stored unscreened, with the summary of its power brought up to date."""
+    """A copy of a run that was stored unscreened, with its summaries brought up to date."""
     run = run.model_copy(deep=True)
     for name, sensor in run.sensors.items():
         sensor.summary.impossible = {}  # so that the reader leaves the screen to us
@@ -70,11 +78,11 @@ def summarised_again(folder: Path, run: Run) -> Run:
         readings.finish()
         sensor.summary.impossible = screen.tally
     for name, stream in run.counters.items():
-        load = LoadSummariser(stream)
-        if load.counter:
-            reader = FileReader(folder, name, stream)
-            for rows in reader.blocks([load.counter], *reader.span):
-                load.add(rows)
-            load.finish()
+        stream.summary.impossible = {}
+        reader, screen, load = FileReader(folder, name, stream), Screen(stream), LoadSummariser(stream)
+        for rows in reader.blocks(list(stream.columns), *reader.span):
+            load.add(screen.cleared(rows))
+        load.finish()
+        stream.summary.impossible = screen.tally
     add_loads(folder, run)
     return run

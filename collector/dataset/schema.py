@@ -69,13 +69,14 @@ class Summary(Record):
     series: dict[str, list[int]] = {}  # scope, or `domain:part` for power -> the indexes present
     measured_ns: int = 0  # the lengths of all rows that are not null
     longest_row_ns: int = 0
-    # Column or `domain:part` -> the values that were made missing, and of how many. None: stored unscreened.
-    impossible: dict[str, tuple[int, int]] | None = None
+    # Position among the columns, or a sensor's series -> the values made missing, and of how many.
+    # None if they were stored unscreened.
+    impossible: dict[int, tuple[int, int]] | None = None
 
     running_share: float | None = None  # of the time enabled, for multiplexed counters
     constant: dict[str, float | None] = {}  # column -> its one value, or None if it never had any
     same_as: dict[str, str] = {}  # column -> an earlier column that equals it in every row
-    load: tuple[str, float] | None = None  # the counter that best shows work done, and its mean rate
+    load: tuple[int, float] | None = None  # the position and mean rate of the column that best shows work
 
     mean_w: dict[str, float] = {}  # `domain:part` -> mean watts, summed over indexes
     range_w: dict[str, tuple[float, float]] = {}  # `domain:part` -> lowest and highest reading
@@ -116,6 +117,11 @@ class Sensor(Recorded):
     within: dict[str, str] = {}  # domain -> the domain that contains it
     leakage: str | None = None  # what `static` and `total` include, for simulated power
     source: str | None = None  # the file, register, command or model read
+
+
+def screened_names(stream: Stream | Sensor) -> list[str]:
+    """What the positions in a summary's `impossible` stand for."""
+    return list(stream.columns if isinstance(stream, Stream) else stream.summary.series)
 
 
 class Feature(Record):
@@ -174,7 +180,7 @@ class Run(Record):
     verified: bool | None = None  # None: the workload has no check of its own
     case: str | None = None  # a hash of all that a campaign's user chose, but the repeat and the event group
     build: str | None = None  # differs between runs of one `case` if the simulator or the program does
-    chosen: datetime | None = None  # when a campaign went back to this run's build
+    chosen: datetime | None = None  # when a campaign last turned to this run's build
     excluded: bool | None = None  # by the user, whose reason is among the `details`
 
     time: Literal["measured", "nominal", "none"] = "measured"
@@ -210,7 +216,11 @@ class Run(Record):
     @property
     def load(self) -> tuple[str, float] | None:
         """The counter that best shows work done, and its mean rate."""
-        loads = [stream.summary.load for stream in self.counters.values() if stream.summary.load]
+        loads = [
+            (list(stream.columns)[load[0]], load[1])
+            for stream in self.counters.values()
+            if (load := stream.summary.load) and load[0] < len(stream.columns)
+        ]
         return min(loads, key=lambda load: load_rank(load[0]), default=None)
 
     @property

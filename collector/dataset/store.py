@@ -16,10 +16,8 @@ from collector.dataset.query import Query
 from collector.dataset.schema import FORMAT, Run
 from collector.dataset.stored import read_run, subfolders
 from collector.display import as_html
-from collector.errors import InputError, WattrigError
-from collector.files import check_folder_name, write_text
 from collector.errors import InputError
-from collector.files import write_text
+from collector.files import check_folder_name, write_text
 from collector.options import AnyPath, spread
 from collector.outputs import check_outside_datasets
 from collector.units import listed

@@ -71,7 +71,8 @@ class LoadSummariser:
 
     def finish(self) -> None:
         if self.counter and (amount := max(self._amounts.values(), default=0)):
-            self._stream.summary.load = self.counter, amount / (self._last - self._first)
+            position = list(self._stream.columns).index(self.counter)
+            self._stream.summary.load = position, amount / (self._last - self._first)
 
 
 class CounterSummariser(Summariser):

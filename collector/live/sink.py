@@ -7,14 +7,12 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO, Self
 
 import numpy as np
 
 from collector.agent.channel import HEADER, STDERR, STDOUT
-from collector.columns import ENABLED, RUNNING
 from collector.dataset import Dataset, Run
 from collector.dataset.rows import Rows
 from collector.dataset.schema import Record
@@ -146,21 +144,12 @@ class RunSink:
                 lengths = rows.stop - rows.start
                 self._sampled_ns += int(lengths.sum())
                 self._unsampled_ns += int(lengths[rows.missing].sum())
-            self._writer.add(_keeping_times(rows))
+            self._writer.add(rows)
             self._unwritten_rows[rows.stream] += len(rows)
         # A small machine would take minutes to fill a row group, with memory growing all the while.
         if max(self._unwritten_rows.values(), default=0) >= self._most_unwritten_rows:
             self._writer.flush()
             self._unwritten_rows.clear()
-
-
-def _keeping_times(rows: Rows) -> Rows:
-    """A group that never got its turn has no counts, but its times enabled and running are known."""
-    if rows.missing is None or ENABLED not in rows.values:
-        return rows
-    counts = rows.values.keys() - {ENABLED, RUNNING}
-    masked = {name: np.ma.masked_array(rows.values[name], rows.missing) for name in counts}
-    return replace(rows, values={**rows.values, **masked}, missing=None)
 
 
 class Heading(Record):

@@ -57,7 +57,8 @@ def _thinned(x: Doubles, low: Doubles, high: Doubles) -> tuple[Doubles, Doubles,
 
 
 def drawn_runs(dataset: Dataset, runs: Sequence[RunLine]) -> list[Run]:
-    """All of them if they fit; else a spread that shows as many workloads as it can."""
+    """All that stand for their case, if they fit; else a spread that shows as many workloads as it can."""
+    runs = [run for run in runs if run.representative]
     if len(runs) > MOST_TRACES:
         one_each = list({run.workload: run for run in runs}.values())
         runs = one_each if len(one_each) > 1 else runs

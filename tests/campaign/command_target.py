@@ -27,6 +27,9 @@ class PreparedCommands(PreparedTarget):
     def identity(self, case, variant):
         return self.build
 
+    def choices(self, case, variant):
+        return []
+
     def execute(self, attempt):
         (workload,), run = attempt.case.workloads, attempt.run
         with attempt.dataset.write(run) as writer, tempfile.TemporaryDirectory() as folder:

@@ -48,6 +48,31 @@ def test_running_again_does_only_what_is_missing_or_rebuilt(run, tmp_path):
     assert (rebuilt["succeeded"], rebuilt["other_runs"]) == (1, 3)
 
 
+def test_the_build_that_was_last_asked_for_supersedes_the_other(run, wattrig, tmp_path):
+    def statuses():
+        return {each["run_id"]: each["status"] for each in wattrig("info", data, "--json").json["runs"]}
+
+    data, head = tmp_path / "data", 'workloads = "t/good"'
+    first = run(head, "--json").json["runs"][0]["run_id"]
+    rebuilt = run(head, "--set", "target.build=second", "--json").json
+    second = rebuilt["runs"][0]["run_id"]
+    assert (rebuilt["superseded"], statuses()) == (1, {first: "superseded", second: "ok"})
+    back = run(head).out
+    assert "0 finished just now" in back and "Superseded, as of another build: 1 run." in back
+    assert statuses() == {first: "ok", second: "superseded"}
+    wattrig("exclude", data, first)
+    assert run(head, "--json").json["succeeded"] == 0
+    assert statuses() == {first: "excluded", second: "superseded"}
+
+
+def test_a_campaign_takes_up_its_runs_that_record_no_case(run, tmp_path):
+    run('workloads = "t/good"')
+    dataset = Dataset(tmp_path / "data")
+    dataset.update(dataset.runs()[0].model_copy(update=dict.fromkeys(["case", "build", "chosen"])))
+    run('workloads = "t/good"')
+    assert run('workloads = "t/good"', "--set", "target.build=second", "--json").json["superseded"] == 1
+
+
 def test_a_failure_is_reported_with_a_command_that_repeats_it(run, wattrig, tmp_path):
     head = 'workloads = ["t/flaky", "t/good"]'
     first = run(head, status=1).out

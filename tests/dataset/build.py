@@ -1,10 +1,14 @@
 """Small made-up runs whose right answers are known."""
 
+from contextlib import contextmanager
+from unittest.mock import patch
+
 import numpy as np
 
 from collector.dataset import Column, Run, Sensor, Stream
 
 MS = 1_000_000
+SECOND = 1000 * MS
 
 
 def add_counters(writer, edges, values, *, name="cpu", scope="cpu", index=0, columns=None, **stream):
@@ -29,12 +33,25 @@ def add_power(writer, edges, watts, *, name="meter", domain="node", index=0, par
     return file
 
 
-def add_run(dataset, run_id="a", *, watts=(10, 20, 30, 40), counts=(1, 2, 3, 4), **run):
+def add_run(dataset, run_id="a", *, watts=(10, 20, 30, 40), counts=(1, 2, 3, 4), cut_short_by=None, **run):
     edges = np.arange(len(watts) + 1) * 10 * MS
     with dataset.write(Run(run_id=run_id, **{"workload": f"suite/{run_id}"} | run)) as writer:
         add_counters(writer, edges, {"ticks": counts})
         add_power(writer, edges, watts)
-        return writer.commit()
+        return writer.commit(cut_short_by=cut_short_by)
+
+
+@contextmanager
+def as_released(dataset):
+    """Runs written within this are stored as by the first release, which had no screen."""
+    with patch("collector.dataset.checks.Screen.find", return_value={}):
+        yield
+    for run in dataset.runs():
+        for stream in (*run.counters.values(), *run.sensors.values()):
+            summary = stream.summary
+            summary.unchanging = {label: [0] for label in summary.plateaus or {}}
+            summary.impossible = summary.load = summary.step_w = summary.plateaus = None
+        dataset.update(run)
 
 
 def joules(frame, column="power_w"):

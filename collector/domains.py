@@ -14,7 +14,7 @@ class Domain(NamedTuple):
 
 # In the order of preference for a default target.
 DOMAINS = {
-    "core": Domain("core", ("cores", "package", "node"), 200),
+    "core": Domain("core", ("cores", "package", "node"), 500),
     "package": Domain("socket", ("platform", "node"), 3000, perf="energy-pkg", turbostat="Pkg"),
     "node": Domain("machine"),
     "platform": Domain("machine", ("node",), perf="energy-psys", turbostat="Sys"),

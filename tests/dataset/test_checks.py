@@ -35,7 +35,7 @@ def counted(dataset, values, *, scope="machine", length=SECOND, **column):
         *(("node", bad) for bad in (-1, np.inf, -np.inf, 262100.3, 4294967.295, 65490.2, 4255)),
         ("package", 3500),
         ("cores", 52420),
-        ("core", 250),
+        ("core", 600),
     ],
 )
 @pytest.mark.parametrize("place", [0, 2, 4])

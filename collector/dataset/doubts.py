@@ -12,7 +12,9 @@ _BUSY_RATE_PER_W = 2e9  # instructions or cycles a second; a tenth of this is to
 _QUIET = 0.1  # of a busy machine's load
 _SWING = 0.2  # of the load on a plateau
 _FINE_STEP_W = 0.5
-_FINE_STEP = 0.005  # of the reading
+_RESPONSE = 0.1  # power moves by at least this part of the load's relative swing
+_NOISE = 0.0002  # of the reading: no real power is steadier
+_SMALL_MOVE = 0.005  # of the reading: more is not asked of a meter whose load swings a little
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,8 @@ def _is_frozen(run: Run, plateau: Plateau, habits: Habits) -> bool:
     is_quiet = high <= _QUIET * busy or workload_matches(run.workload, "idle")
     if is_quiet and plateau.watts <= _TOLERANCE * habits.lowest_w:
         return False
-    is_fine = step_w < min(_FINE_STEP_W, _FINE_STEP * plateau.watts)
+    due = min(_NOISE + _RESPONSE * (high - low) / (high or 1), _SMALL_MOVE)
+    is_fine = step_w < min(_FINE_STEP_W, due * plateau.watts)
     load_moved = not is_quiet and high - low > max(_SWING * high, _QUIET * busy)
     return is_fine or load_moved or plateau.watts == 0
 

@@ -129,6 +129,11 @@ def test_warm_up_pinning_baseline_and_a_rebuilt_program(campaign, script, tmp_pa
     assert (tmp_path / "cpus").read_text() == "1\n" * 3
     assert set(Dataset(tmp_path / "data").to_pandas().workload) == {"t/script", "micro/idle"}
 
+    script("echo rebuilt")
+    assert run_campaign(path, tmp_path / "data").superseded == 1
+    unpinned = run_campaign(path, tmp_path / "data", settings={"target.pin": False})
+    assert (unpinned.other_runs, unpinned.superseded) == (3, 1)
+
     script("echo BAD result")
     (failure,) = run_campaign(path, tmp_path / "data").failures
     assert failure.cause == "t/script reported a failure: BAD result"

@@ -80,6 +80,12 @@ def test_steady_and_coarse_meters_are_trusted(dataset, counter, step):
     assert info(dataset).concerns == []
 
 
+def test_a_fine_meter_may_rest_under_a_load_that_is_steadier_still(dataset):
+    record(dataset, "light", load(1e8), 0.4 + 0.001 * (np.arange(ROWS) % 3))
+    record(dataset, "loop", load(3e8, 0.0005), 0.796)
+    assert distrusted(dataset) == {}
+
+
 def test_an_idle_run_is_trusted_with_nothing_to_compare_it_to(dataset):
     record(dataset, "quiet", load(2e7, 0.9), 50)
     assert distrusted(dataset) == {}

@@ -1,5 +1,6 @@
 """The power domains. The agent takes this module along, so it is Python 3.6 and the standard library."""
 
+from functools import lru_cache
 from typing import Collection, Dict, NamedTuple, Optional, Tuple
 
 
@@ -36,6 +37,12 @@ SURGE_W, LEAP = 3000, 50
 def domain_named(name: str) -> Domain:
     """Any other name stands for something that spans the machine."""
     return DOMAINS.get(name, DOMAINS["node"])
+
+
+@lru_cache(maxsize=None)
+def most_w(label: str) -> float:
+    """Of a series of power, such as `package:total`."""
+    return domain_named(label.rpartition(":")[0]).most_w
 
 
 def spellings(tool: str) -> Dict[str, str]:

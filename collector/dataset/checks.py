@@ -9,7 +9,7 @@ import numpy as np
 from collector.arrays import Array, Doubles, Flags
 from collector.dataset.rows import Rows
 from collector.dataset.schema import Column, Sensor, Stream, screened_names
-from collector.domains import LEAP, SENTINELS_W, SURGE_W, domain_named
+from collector.domains import LEAP, SENTINELS_W, SURGE_W, most_w
 from collector.units import SECOND_NS
 
 _MOST_EVENTS_A_SECOND = 1e13  # of one CPU: a thousand in each cycle, at 10 GHz
@@ -106,10 +106,9 @@ def _in_power(rows: Rows, name: str, sensor: Sensor) -> Flags | None:
             return (watts < 0) | np.isinf(watts)
         # However short a row is, it may hold a whole update of the sensor.
         watts = watts / _seconds(rows, sensor.shortest_period_ns)
-    most_w = domain_named(rows.label.rpartition(":")[0]).most_w
-    if _all_within(watts, min(most_w, SURGE_W)):
+    if _all_within(watts, min(most_w(rows.label), SURGE_W)):
         return None
-    found: Flags = (watts < 0) | (watts > most_w)
+    found: Flags = (watts < 0) | (watts > most_w(rows.label))
     if name == "power_w":
         found |= np.isin(watts, SENTINELS_W)
     if rows.end is not None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from collector.dataset.schema import WORK_COUNTERS, Plateau, Run, Sensor, Span, Stream, screened_names
 from collector.dataset.selection import workload_matches
-from collector.domains import domain_named
+from collector.domains import most_w
 
 _TOLERANCE = 1.05  # between two means of power
 _BUSY_RATE_PER_W = 2e9  # instructions or cycles a second; a tenth of this is too little to move a watt
@@ -58,8 +58,7 @@ def mostly_impossible(stream: Stream | Sensor) -> list[str]:
 
 
 def _out_of_bounds(name: str, label: str) -> str:
-    most_w = domain_named(label.rpartition(":")[0]).most_w
-    return f"power/{name} {label} mostly reads below 0 or above {most_w:,.0f} W. Is the unit right?"
+    return f"power/{name} {label} mostly reads below 0 or above {most_w(label):,.0f} W. Is the unit right?"
 
 
 def _counter_doubts(run: Run) -> Iterator[Doubt]:

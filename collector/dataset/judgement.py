@@ -7,17 +7,16 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from collector.dataset.doubts import Doubt, Habits, doubts_about
 from collector.dataset.folders import run_folder
-from collector.dataset.lineage import Lineage, lineage_of, superseded
+from collector.dataset.lineage import Lineage, is_of_a_campaign, lineage_of, superseded
 from collector.dataset.schema import Run, Sensor, Status
 from collector.dataset.stored import read_run, subfolders
-from collector.domains import LEAP, SENTINELS_W, SURGE_W, domain_named
+from collector.domains import LEAP, SENTINELS_W, SURGE_W, most_w
 from collector.errors import WattrigError
 
 JudgedStatus = Status | Literal["superseded", "excluded"]
@@ -26,8 +25,7 @@ _PEERS_READ = 8  # of runs whose summaries do not show a meter's habits
 _GISTS_KEPT = 50_000
 
 
-@dataclass(frozen=True)
-class Standing:
+class Standing(NamedTuple):
     """What is held against a run."""
 
     ending: Status
@@ -95,12 +93,12 @@ def _is_suspect(sensor: Sensor) -> bool:
     summary = sensor.summary
     if summary.impossible is not None:
         return False
+    if sensor.leakage is None and any(summary.range_w[label][1] > 0 for label in summary.unchanging):
+        return True
     for label, (low, high) in summary.range_w.items():
-        if low < 0 or high > domain_named(label.rpartition(":")[0]).most_w:
+        if low < 0 or high > most_w(label):
             return True
         if high > SURGE_W and (high > LEAP * low or high >= min(SENTINELS_W)):
-            return True
-        if high > 0 and label in summary.unchanging and sensor.leakage is None:
             return True
     return False
 
@@ -139,7 +137,7 @@ class Judgement:
         return self._standings[run_id]
 
     def _judge(self, run: Run) -> Standing:
-        has_lineage = run.threads is not None or run.case is not None
+        has_lineage = is_of_a_campaign(run)
         return Standing(
             run.status,
             excluded=bool(run.excluded),

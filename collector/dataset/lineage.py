@@ -25,10 +25,14 @@ class Lineage(NamedTuple):
     simulator: str | None
 
 
+def is_of_a_campaign(run: Run) -> bool:
+    return bool(run.case or _SIMULATOR in run.versions or (run.source == "record" and run.threads))
+
+
 def lineage_of(run: Run) -> Lineage | None:
-    simulator = run.versions.get(_SIMULATOR)
-    if not (run.case or simulator or (run.source == "record" and run.threads)):
+    if not is_of_a_campaign(run):
         return None
+    simulator = run.versions.get(_SIMULATOR)
     # Pricing a simulation again changes these, and nothing else.
     volts = [each.summary.constant.get(VOLTAGE) for each in run.counters.values()] if simulator else []
     priced = (run.machine, *sorted(run.sweep.items()), *volts)

@@ -53,7 +53,7 @@ def _spanned_ns(stream: Stream | Sensor) -> int:
 
 
 def _impossible_values(stream: Stream | Sensor) -> int:
-    return sum(lost for lost, _ in losses(stream).values())
+    return sum(lost for lost, _ in losses(stream).values()) if stream.summary.impossible else 0
 
 
 def _streams(run: Run) -> Iterator[tuple[str, Stream | Sensor]]:
@@ -169,13 +169,12 @@ def _screen_concerns(runs: Sequence[Run]) -> Iterator[Note]:
     lost: Counter[tuple[str, str]] = Counter()
     affected = defaultdict(list)
     for run in runs:
-        for streams, folder in ((run.counters, "counters"), (run.sensors, "power")):
-            for name, stream in streams.items():
-                for series, (count, _) in losses(stream).items():
-                    is_most = folder == "counters" and series in mostly_impossible(stream)
-                    key = f"{folder}/{name} {series}", " That is most. Is the unit right?" if is_most else ""
-                    lost[key] += count
-                    affected[key].append(run.run_id)
+        for name, stream in _streams(run):
+            for series, (count, _) in losses(stream).items():
+                is_most = isinstance(stream, Stream) and series in mostly_impossible(stream)
+                key = f"{name} {series}", " That is most. Is the unit right?" if is_most else ""
+                lost[key] += count
+                affected[key].append(run.run_id)
     for (series, remark), run_ids in affected.items():
         values = counted(lost[series, remark], "impossible value")
         kind = "implausible sensor" if series.startswith("power/") else "implausible counters"

@@ -1,3 +1,4 @@
+from collector.dataset.doubts import wrong_unit as wrong_unit
 from collector.dataset.excluding import exclude as exclude
 from collector.dataset.exporting import export as export
 from collector.dataset.merging import merge as merge

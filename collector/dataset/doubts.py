@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
+from typing import get_args
 
-from collector.dataset.schema import WORK_COUNTERS, Plateau, Run, Sensor, Span, Stream, screened_names
+from collector.dataset.schema import WORK_COUNTERS, Part, Plateau, Run, Sensor, Span, Stream, screened_names
 from collector.dataset.selection import workload_matches
 from collector.domains import most_w
 
@@ -95,10 +97,19 @@ def _is_frozen(run: Run, plateau: Plateau, habits: Habits) -> bool:
     return is_fine or load_moved or plateau.watts == 0
 
 
+@cache
+def _containers(labels: tuple[str, ...], within: tuple[tuple[str, str], ...]) -> list[tuple[str, str]]:
+    """The series that lie within another, each with that one. Thousands of runs ask the same."""
+    pairs = ((f"{inner}:{part}", f"{outer}:{part}") for inner, outer in within for part in get_args(Part))
+    return [pair for pair in pairs if set(pair) <= set(labels)]
+
+
 def _sensor_doubts(run: Run, name: str, habits: Callable[[Run, str, str], Habits]) -> Iterator[Doubt]:
     sensor = run.sensors[name]
     summary = sensor.summary
-    faults = {label: _out_of_bounds(name, label) for label in mostly_impossible(sensor)}
+    faults = {}
+    for label in mostly_impossible(sensor) if summary.impossible else ():
+        faults[label] = _out_of_bounds(name, label)
     for label, (_, high) in summary.range_w.items():
         if high == 0 and label.endswith(":total"):
             faults.setdefault(label, f"power/{name} {label} reads only 0 W.")
@@ -117,10 +128,9 @@ def _sensor_doubts(run: Run, name: str, habits: Callable[[Run, str, str], Habits
             text = f"power/{name} {label} froze: it repeats one reading where it should have moved."
             yield Doubt("stuck sensor", text, name, (label,), frozen)
 
-    for label, watts in summary.mean_w.items() if sensor.within else ():
-        domain, _, part = label.rpartition(":")
-        outer = f"{sensor.within.get(domain)}:{part}"
-        if watts > _TOLERANCE * summary.mean_w.get(outer, watts) and not {label, outer} & {*faults, *stuck}:
+    for label, outer in _containers(tuple(summary.mean_w), tuple(sensor.within.items())):
+        exceeds = summary.mean_w[label] > _TOLERANCE * summary.mean_w[outer]
+        if exceeds and not {label, outer} & {*faults, *stuck}:
             # Either may be wrong, but many boards leave the platform's sensor unconnected.
             blamed = (outer,) if outer.startswith("platform:") else (label, outer)
             text = f"power/{name} {label} exceeds {outer}, which contains it."

@@ -65,7 +65,18 @@ def case_of(run: Run) -> Hashable | None:
     """What the repeats of a workload share."""
     if not run.workload:
         return None
-    return run.workload, run.host or run.machine, run.input, run.threads, *sorted(run.sweep.items())
+    # A recording with no label of the user's is named after its program alone.
+    arguments = (
+        tuple(run.command[1:]) if run.source == "record" and run.workload.startswith("command/") else ()
+    )
+    return (
+        run.workload,
+        arguments,
+        run.host or run.machine,
+        run.input,
+        run.threads,
+        *sorted(run.sweep.items()),
+    )
 
 
 def _is_screened(run: Run) -> bool:

@@ -53,7 +53,7 @@ def lineage_of(run: Run) -> Lineage | None:
 def _layout(run: Run) -> Iterable[Hashable]:
     yield run.workload, run.input, run.threads, run.roi is None, *run.sensors
     for stream in run.counters.values():
-        yield stream.period_ns, *stream.columns
+        yield stream.period_ns, *stream.columns, *map(tuple, stream.summary.series.values())
 
 
 def _recording(run: Run) -> Hashable:

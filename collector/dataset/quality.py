@@ -56,9 +56,14 @@ def _impossible_values(stream: Stream | Sensor) -> int:
     return sum(lost for lost, _ in losses(stream).values()) if stream.summary.impossible else 0
 
 
-def _streams(run: Run) -> Iterator[tuple[str, Stream | Sensor]]:
-    yield from ((f"counters/{name}", stream) for name, stream in run.counters.items() if stream.in_tables)
-    yield from ((f"power/{name}", sensor) for name, sensor in run.sensors.items())
+def _streams(run: Run) -> list[tuple[str, Stream | Sensor]]:
+    streams: list[tuple[str, Stream | Sensor]] = []
+    for name, stream in run.counters.items():
+        if stream.in_tables:
+            streams.append((f"counters/{name}", stream))
+    for name, sensor in run.sensors.items():
+        streams.append((f"power/{name}", sensor))
+    return streams
 
 
 def stream_quality(runs: Sequence[Run]) -> list[StreamQuality]:
@@ -158,23 +163,24 @@ def _timing_concerns(name: str, stream: Stream | Sensor) -> Iterator[tuple[str, 
 
 
 def _standing_concerns(run: Run, standing: Standing) -> Iterator[tuple[str, str]]:
-    yield from ((doubt.kind, doubt.text) for doubt in standing.doubts)
+    for doubt in standing.doubts:
+        yield doubt.kind, doubt.text
     if standing.ambiguous:
         yield "twice", "A case is there twice. If its program was rebuilt, `wattrig exclude` the older run."
     if run.status == "partial":
         yield "partial", f"Cut short: {run.cause}"
 
 
-def _screen_concerns(runs: Sequence[Run]) -> Iterator[Note]:
+def _screen_concerns(spoilt: Sequence[tuple[str, str, Stream | Sensor]]) -> Iterator[Note]:
+    """Of the streams that had impossible values, each after its run's id and its name."""
     lost: Counter[tuple[str, str]] = Counter()
     affected = defaultdict(list)
-    for run in runs:
-        for name, stream in _streams(run):
-            for series, (count, _) in losses(stream).items():
-                is_most = isinstance(stream, Stream) and series in mostly_impossible(stream)
-                key = f"{name} {series}", " That is most. Is the unit right?" if is_most else ""
-                lost[key] += count
-                affected[key].append(run.run_id)
+    for run_id, name, stream in spoilt:
+        for series, (count, _) in losses(stream).items():
+            is_most = isinstance(stream, Stream) and series in mostly_impossible(stream)
+            key = f"{name} {series}", " That is most. Is the unit right?" if is_most else ""
+            lost[key] += count
+            affected[key].append(run_id)
     for (series, remark), run_ids in affected.items():
         values = counted(lost[series, remark], "impossible value")
         kind = "implausible sensor" if series.startswith("power/") else "implausible counters"
@@ -215,8 +221,13 @@ def _counter_concerns(runs: Sequence[Run]) -> Iterator[Note]:
 
 def concerns(runs: Sequence[Run], standings: Sequence[Standing], spreads: Sequence[Spread]) -> list[Note]:
     affected: dict[tuple[str, str], list[str]] = defaultdict(list)
+    spoilt = []
     for run, standing in zip(runs, standings, strict=True):
-        found = [concern for name, stream in _streams(run) for concern in _timing_concerns(name, stream)]
+        found: list[tuple[str, str]] = []
+        for name, stream in _streams(run):
+            found += _timing_concerns(name, stream)
+            if stream.summary.impossible:
+                spoilt.append((run.run_id, name, stream))
         found += _standing_concerns(run, standing)
         if not run.sensors:
             found.append(("no power", "No power was recorded."))
@@ -228,5 +239,5 @@ def concerns(runs: Sequence[Run], standings: Sequence[Standing], spreads: Sequen
         for it in spreads
         if it.spread_percent > _WIDE_SPREAD_PERCENT
     ]
-    notes = [*of_runs, *_screen_concerns(runs), *_counter_concerns(runs), *of_repeats]
+    notes = [*of_runs, *_screen_concerns(spoilt), *_counter_concerns(runs), *of_repeats]
     return sorted(notes, key=lambda each: each.kind == "note")

@@ -152,6 +152,13 @@ def test_a_run_cut_short_and_repeated_is_no_repeat(dataset):
     assert [run.run_id for run in drawn_runs(dataset, info(dataset).runs)] == ["only", "whole0", "whole1"]
 
 
+def test_another_command_does_not_repeat_one_that_was_cut_short(dataset):
+    recorded = {"source": "record", "workload": "command/python"}
+    add_run(dataset, "a", command=["python", "a.py"], cut_short_by="Interrupted.", **recorded)
+    add_run(dataset, "b", command=["python", "b.py"], **recorded)
+    assert in_table(dataset, period="run") == ["a", "b"]
+
+
 def day(number):
     return datetime(2026, 1, number, tzinfo=UTC)
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from collector.arrays import Array, Doubles, Integers
+from collector.arrays import Array, Doubles, Flags, Integers
 
 SUMMARY_HEADING = b"Performance counter stats for"
 LONGEST_LINE = 2000
@@ -18,6 +18,8 @@ UNCOUNTED = ["<not counted>", "<not supported>"]
 
 _GROUP = r"S\d+(?:-[A-Z]+\d+)*|N\d+"  # a socket, die, cache, cluster, core or node
 _PERCENT = r"\d+[.,]\d\d"
+# Where a driver ends its unit with a line break, perf prints that too.
+_BROKEN_LINE = re.compile(r'\n(?<=[A-Za-z]\n)(?=[^\w\n]+(?:\w+/[^/\s]+/|energy-|event" ))')
 _LABELS = ("event", "cgroup", "unit", "place")
 _JSON_KEYS = {
     "time": "interval|timestamp",
@@ -43,6 +45,10 @@ def label_of(fields: Mapping[str, str | None]) -> Label:
     return Label(f"{event}@{cgroup}" if cgroup else event, unit, f"CPU{place}" if place.isdigit() else place)
 
 
+def is_energy(labels: list[Label]) -> Flags:
+    return np.array([label.unit == "Joules" for label in labels], bool)
+
+
 @dataclass(frozen=True)
 class Counts:
     """A line each, in the order printed."""
@@ -52,6 +58,7 @@ class Counts:
     columns: dict[str, Array]
     seconds: Doubles  # with -I, successive times...
     lines_per_time: Integers  # ...and how many lines have each
+    energy_ns: Doubles  # ...and how long a counter of joules ran until each, summed over sockets; or NaN
     other_lines: int
     damaged_lines: int = 0  # they name an event, but their count cannot be read
 
@@ -72,6 +79,8 @@ class Dialect:
             found = pc.extract_regex(lines, self.pattern)
             is_count, found = found.is_valid(), found.drop_null()
             cells = {field.name: found.field(field.name) for field in found.type}
+            if "group" in cells:
+                cells["place"] = pc.binary_join_element_wise(cells.pop("group"), cells["place"], "")
         names = [name for name in _LABELS if name in cells]
         joined = pc.binary_join_element_wise(*(cells[name] for name in names), "\n").dictionary_encode()
         distinct = (text.split("\n") for text in joined.dictionary.to_pylist())
@@ -93,7 +102,9 @@ class Dialect:
         others = lines.filter(pc.invert(is_count))
         damaged = self._damaged(others, set(cells["event"].unique().to_pylist()))
         lines_per_time = np.ones(len(value), np.int64)
-        return Counts(labels, columns, numbers("time"), lines_per_time, len(others) - damaged, damaged)
+        energy_ns = np.where(is_energy(labels)[columns["key"]] & (percent == 100), running, np.nan)
+        seconds = numbers("time")
+        return Counts(labels, columns, seconds, lines_per_time, energy_ns, len(others) - damaged, damaged)
 
     def _damaged(self, others: pa.Array, events: set[str]) -> int:
         if not self.timed or not events or len(events) > 1000:
@@ -104,7 +115,10 @@ class Dialect:
 
 
 def _lines(text: bytes, style: str) -> list[str]:
-    plain = text.decode(errors="replace").replace("\u00a0", " ")
+    plain = text.decode(errors="replace")
+    if "\u00a0" in plain:
+        plain = re.sub(r"(?<=\d)\u00a0(?=\d{3})", "\u202f", plain).replace("\u00a0", " ")
+    plain = _BROKEN_LINE.sub("", plain.replace("\r\n", "\n"))
     if style == "separated":  # perf quotes nothing, but a spreadsheet may have
         plain = plain.replace('"', "")
     return [line for line in plain.splitlines() if line.strip() and line[0] != "#"]
@@ -126,8 +140,9 @@ def _numbers(cells: pa.Array, *, grouped: bool) -> Doubles:
 
 
 def _event(stops: str) -> str:
-    """A name, with modifiers; or `pmu/terms/`, in which anything may occur."""
-    return rf"(?P<event>[A-Za-z_][\w.-]*/[^/]*/(?::?[A-Za-z]+)?|[A-Za-z_][^{stops}]*(?::[ukhIGHpPSDWe]+)?)"
+    """A name, with modifiers and any `[pmu]`; or `pmu/terms/`, in which anything may occur."""
+    name = rf"[A-Za-z_][^{stops}]*(?::[ukhIGHpPSDWe]+)?(?: \[[A-Za-z_][\w.-]*\])?"
+    return rf"(?P<event>[A-Za-z_][\w.-]*/[^/]*/(?::?[A-Za-z]+)?|{name})"
 
 
 def _separated(separator: str, timed: bool) -> Iterator[Dialect]:
@@ -151,9 +166,10 @@ def _separated(separator: str, timed: bool) -> Iterator[Dialect]:
 
 def _human(timed: bool) -> Dialect:
     start = r"(?:^| )(?P<time>\d+\.\d{9}) +" if timed else "^ *"
-    place = rf"(?:(?P<place>{_GROUP}|CPU\d+|\S.{{0,15}}-\d+) +(?:(?P<cpus>\d+) {{2,}})?)?"
+    # A count that fills its column stands one space after the number of CPUs, as a group of its digits might.
+    place = rf"(?:(?P<group>{_GROUP}) +(?:(?P<cpus>\d+) +)?|(?P<place>CPU\d+|\S.{{0,15}}-\d+) +)?"
     value = "(?P<value>\\d+(?:[ .,'’\u202f]\\d{2,3})*(?:[.,]\\d+)?|<not \\w+>)"
-    unit = r"(?: (?P<unit>[A-Za-z]\w*))? +"  # a unit follows after one space, an event after more
+    unit = r"(?: (?P<unit>[A-Za-z]\w*)| +\?)? +"  # a unit follows after one space, an event after more
     rest = r"(?: \(msec\))?(?: +(?P<cgroup>[\w/][^\s#]*))?? *(?:[#(].*?)??"
     percent = rf"(?:[(\[] *(?P<percent>{_PERCENT})%[)\]])?\s*$"
     return Dialect("human", timed, start + place + value + unit + _event(r"\s") + rest + percent)
@@ -204,8 +220,12 @@ def _is_perf(dialect: Dialect, counts: list[str], lines: list[str]) -> bool:
         return True
     width = len(counts[0].split(dialect.separator))
     for line in lines[: lines.index(counts[0])]:
-        cells = line.split(dialect.separator)
-        if abs(len(cells) - width) <= (width > 4) and not any(re.fullmatch(r"[\d.\s]+", it) for it in cells):
+        cells = [] if "perf stat" in line else line.split(dialect.separator)  # the command is no header
+        if (
+            cells
+            and abs(len(cells) - width) <= (width > 4)
+            and not any(re.fullmatch(r"[\d.\s]+", it) for it in cells)
+        ):
             return False
     familiar = any(re.search(r"cycles|instructions|-clock|-misses|-faults|\w/\S+/", line) for line in counts)
     return familiar or exact_time or (has_running and 2 * len(counts) > len(lines))

@@ -3,15 +3,15 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
 
-from collector.arrays import Array, Doubles, Integers
+from collector.arrays import Array, Doubles, Flags, Integers
 from collector.errors import InputError
 from collector.execution.threads import map_ahead
-from collector.perf_stat.dialects import SUMMARY_HEADING, Counts, Dialect, Label, detect
+from collector.perf_stat.dialects import SUMMARY_HEADING, Counts, Dialect, Label, detect, is_energy
 from collector.perf_stat.repeats import RepeatReader
 from collector.units import SECOND_NS
 
@@ -19,6 +19,7 @@ Lines = dict[str, Array]  # the columns of `Counts`, with keys that hold for a w
 
 _LONGEST_SECONDS = 9e8
 _ELAPSED = re.compile(rb"(?m)^\W{0,40}(\d+[.,]\d+) (\+- \S+ )?seconds time elapsed")
+_UTILISED = re.compile(rb"-clock\S*?\W(\d+)\W100[.,]00\W(\d+[.,]\d{3})\WCPUs utilized")
 _STARTED = b"# started on "
 _MOST_CELLS_PER_LINE = 50  # threads come and go, which leaves holes; beyond this it is not one recording
 
@@ -42,6 +43,8 @@ class PerfOutput:
     lines: int  # counts read
     other_lines: int  # headings, derived metrics and the program's own output
     damaged_lines: int  # counts that could not be read
+    energy_ns: Doubles  # how long a counter of joules ran in each interval, summed over sockets; or NaN
+    rough_elapsed_ns: int | None  # without `edges_ns`: a clock's count over the CPUs that it utilised
 
 
 def _rows(lines: Lines, first: int, stop: int | None) -> Lines:
@@ -87,16 +90,17 @@ class _Reader:
         self._dialect = dialect
         self._repeats = RepeatReader(dialect) if RepeatReader.suits(dialect) else None
         self._keys: dict[Label, int] = {}
-        self._waiting: list[tuple[Lines, Doubles, Integers]] = []  # with their times and lines per time
+        self._waiting: list[tuple[Lines, Doubles, Integers, Doubles]] = []  # and as in `Counts`
         self._other_lines = self._damaged_lines = 0
         self._started: str | None = None
         self._elapsed_ns: int | None = None
+        self._rough_ns: list[int | None] = []
         self._previous_ns = 0
         self._in_summary = False
 
     @property
     def waiting_lines(self) -> int:
-        return sum(len(lines["key"]) for lines, _, _ in self._waiting)
+        return sum(len(lines["key"]) for lines, *_ in self._waiting)
 
     def parse(self, section: bytes) -> tuple[bytes, Counts]:
         counts = self._repeats.read(section) if self._repeats else None
@@ -120,6 +124,9 @@ class _Reader:
             self._started = stamp[1].decode(errors="replace")
         if not self._dialect.timed and not self._elapsed_ns and (end := _ELAPSED.search(section)):
             self._elapsed_ns = round(float(end[1].replace(b",", b".")) * SECOND_NS)
+        if self._dialect.style == "separated" and not self._dialect.timed:
+            shares = ((int(ran), float(cpus.replace(b",", b"."))) for ran, cpus in _UTILISED.findall(section))
+            self._rough_ns += [round(ran / cpus) if cpus >= 1 else None for ran, cpus in shares]
         self._other_lines += counts.other_lines
         self._damaged_lines += counts.damaged_lines
         if counts.labels:
@@ -127,42 +134,49 @@ class _Reader:
             lines = counts.columns
             if keys != list(range(len(keys))):
                 lines = lines | {"key": np.array(keys, np.int32).take(lines["key"])}
-            self._waiting.append((lines, counts.seconds, counts.lines_per_time))
+            self._waiting.append((lines, counts.seconds, counts.lines_per_time, counts.energy_ns))
 
     def flush(self, *, everything: bool) -> Iterator[PerfOutput]:
         if not self._waiting or not (everything or self._dialect.timed):
             return
-        (parts, times, sizes), self._waiting = zip(*self._waiting, strict=True), []
+        (parts, times, sizes, runs), self._waiting = zip(*self._waiting, strict=True), []
         lines = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         if not self._dialect.timed:
-            yield from self._totals(lines)
+            yield from self._totals(lines, np.concatenate(runs))
             return
         seconds = np.concatenate(times)
         changes = np.flatnonzero(np.append(True, seconds[1:] != seconds[:-1]))
         seconds, lengths = seconds[changes], np.add.reduceat(np.concatenate(sizes), changes)
+        energy_ns = np.fmax.reduceat(np.concatenate(runs), changes)
         if not (seconds.min() >= 1e-9 and seconds.max() < _LONGEST_SECONDS):
             raise InputError("Times must count seconds from perf's start, as it prints them. Restore them.")
         bounds, ends = np.append(0, lengths.cumsum()), np.rint(seconds * SECOND_NS).astype(np.int64)
         if not everything:
-            self._waiting, ends = [(_rows(lines, bounds[-2], None), seconds[-1:], lengths[-1:])], ends[:-1]
+            self._waiting = [(_rows(lines, bounds[-2], None), seconds[-1:], lengths[-1:], energy_ns[-1:])]
+            ends = ends[:-1]
         restarts = set(np.flatnonzero(ends <= np.append(self._previous_ns, ends[:-1])).tolist())
         for first, stop in pairwise(sorted({0, *restarts, len(ends)})):
             if first in restarts:
                 self._previous_ns, self._started = 0, None
             edges = np.append(self._previous_ns, ends[first:stop])
-            yield self._recording(_rows(lines, bounds[first], bounds[stop]), lengths[first:stop], edges)
+            own = _rows(lines, bounds[first], bounds[stop])
+            yield self._recording(own, lengths[first:stop], edges, energy_ns[first:stop])
             self._previous_ns = int(edges[-1])
 
-    def _totals(self, lines: Lines) -> Iterator[PerfOutput]:
+    def _totals(self, lines: Lines, energy_ns: Doubles) -> Iterator[PerfOutput]:
         """A script may have appended one invocation to another with nothing between them."""
-        keys = lines["key"]
-        size = len(np.unique(keys))
-        if len(keys) % size or (keys.reshape(-1, size) != keys[:size]).any():
-            size = len(keys)
-        for first in range(0, len(keys), size):
-            one = _rows(lines, first, first + size)
+        rough, self._rough_ns = self._rough_ns, []
+        of_joules = is_energy(list(self._keys)) & (self._dialect.style != "human")
+        bounds = _invocations(lines["key"], of_joules)
+        for number, (first, stop) in enumerate(pairwise(bounds)):
+            one = _rows(lines, first, stop)
             elapsed = self._elapsed_ns or self._elapsed_from(one)
-            yield self._recording(one, np.array([size]), np.array([0, elapsed]) if elapsed else None)
+            edges = np.array([0, elapsed]) if elapsed else None
+            ran = np.fmax.reduce(energy_ns[first:stop], keepdims=True)
+            recording = self._recording(one, np.array([stop - first]), edges, ran)
+            yield replace(
+                recording, rough_elapsed_ns=rough[number] if len(rough) == len(bounds) - 1 else None
+            )
 
     def _elapsed_from(self, lines: Lines) -> int | None:
         """Running times add up over CPUs, so they give the elapsed time only where the CPUs are counted."""
@@ -177,7 +191,9 @@ class _Reader:
                 lengths.append(running / cpus)
         return int(np.median(lengths)) if lengths else None
 
-    def _recording(self, lines: Lines, lines_per_interval: Integers, edges: Integers | None) -> PerfOutput:
+    def _recording(
+        self, lines: Lines, lines_per_interval: Integers, edges: Integers | None, energy_ns: Doubles
+    ) -> PerfOutput:
         labels = list(self._keys)
         keys, values, percent = _pivot(lines, lines_per_interval)
         members = defaultdict(list)
@@ -193,10 +209,35 @@ class _Reader:
             chosen = slice(columns[0], columns[-1] + 1) if adjacent else columns
             events.append(CountedEvent(name, unit, places, values[:, chosen], percent[:, chosen]))
         recording = PerfOutput(
-            edges, events, self._started, len(lines["key"]), self._other_lines, self._damaged_lines
+            edges,
+            events,
+            self._started,
+            len(lines["key"]),
+            self._other_lines,
+            self._damaged_lines,
+            energy_ns,
+            None,
         )
         self._other_lines = self._damaged_lines = 0
         return recording
+
+
+def _invocations(keys: Integers, of_joules: Flags) -> list[int]:
+    """Their bounds. One may count an event twice, in two groups, but has no reason to count energy twice."""
+    size = len(np.unique(keys))
+    energy = np.flatnonzero(of_joules[keys])
+    again = energy[keys[energy] == keys[energy[:1]]] if len(energy) else energy
+    size = int(again[1] - again[0]) if len(again) > 1 else size
+    # The last may be unfinished.
+    if (keys[size:] == keys[:-size]).all() and (len(again) > 1 or len(keys) >= 2 * size):
+        return [*range(0, len(keys), size), len(keys)]
+    bounds, seen = [0], set[int]()
+    for line, key in enumerate(keys.tolist() if len(again) > 1 else ()):
+        if key in seen:
+            bounds.append(line)
+            seen.clear()
+        seen.add(key)
+    return [*bounds, len(keys)]
 
 
 def _pivot(lines: Lines, lines_per_interval: Integers) -> tuple[Integers, Doubles, Doubles]:

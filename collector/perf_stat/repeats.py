@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from collector.arrays import Array
-from collector.perf_stat.dialects import LONGEST_LINE, UNCOUNTED, Counts, Dialect, Label, label_of
+from collector.perf_stat.dialects import LONGEST_LINE, UNCOUNTED, Counts, Dialect, Label, is_energy, label_of
 
 _WIDEST_NUMBER = 24
 _PADDING = bytes(3 * LONGEST_LINE)
@@ -146,6 +146,10 @@ class RepeatReader:
         values = self._values(text, value_starts, value_ends, is_count)
         percent = self._percent(text, after_event, ends, is_count)
         values[percent == 0] = np.nan
+        of_joules = np.append(is_energy(interval.labels), False)[interval.keys]
+        joules = np.flatnonzero(_cycle(of_joules, phase, len(keys)))
+        joules = joules[percent[joules] == 100]
+        energy_ns = self._energy_ns(text, firsts, joules, after_event[joules])
         columns = {"key": keys, "value": values, "percent": percent}
         lines_per_time = np.diff(firsts, append=len(keys))
         if not is_count.all():
@@ -153,7 +157,17 @@ class RepeatReader:
             lines_per_time = np.add.reduceat(is_count, firsts, dtype=np.int64)
         other_lines = sum(line.strip()[:1] not in "#" for line in others) + len(keys) - len(columns["key"])
         some = lines_per_time > 0
-        return Counts(interval.labels, columns, seconds[some], lines_per_time[some], other_lines)
+        return Counts(
+            interval.labels, columns, seconds[some], lines_per_time[some], energy_ns[some], other_lines
+        )
+
+    def _energy_ns(self, text: _Text, firsts: Array, lines: Array, running: Array) -> Array:
+        """The longest running time at each time, of the `lines` whose field begins at `running`."""
+        longest = np.full(len(firsts), np.nan)
+        if self._has_share and len(lines):
+            times = _floats(text.cells(running, running + text.widths(running)))
+            np.fmax.at(longest, firsts.searchsorted(lines, "right") - 1, times)
+        return longest
 
     @staticmethod
     def _line(text: _Text, start: int, end: int) -> str:

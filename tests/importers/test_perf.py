@@ -209,3 +209,110 @@ def test_the_installed_perf(load, style, interval):
     ]
     assert loaded.file.rows == done.stderr.count(b"task-clock") + done.stderr.count(b"page-faults")
     assert loaded.frame().filter(like="page-faults").sum().item() > 10
+
+
+def summary(*counts):
+    body = "".join(f"{line}\n" for line in counts)
+    return f"\n Performance counter stats for 'system wide':\n\n{body}\n  10.000000000 seconds time elapsed\n"
+
+
+@pytest.mark.parametrize("place", ["S0      ", "S0-D0-C1", "N0"])
+@pytest.mark.parametrize(
+    "count", ["13,800,000,000,000", "13\u202f800\u202f000\u202f000\u202f000", "13800000000000"]
+)
+def test_a_count_that_fills_its_column(load, place, count):
+    assert load(summary(f"{place} 32 {count}        cycles")).frame().cycles.tolist() == [13_800_000_000_000]
+
+
+BROKEN_UNITS = {
+    "human": summary("    500.00 Joules\n power/energy-pkg/", "     50.00 Joules\n power/energy-ram/"),
+    "csv": lines(
+        (10, "500.00,Joules\n,power/energy-pkg/,9,100.00"), (10, "50.00,Joules\n,power/energy-ram/,9,100.00")
+    ),
+    "json": "".join(
+        f'{{"interval": 10.0, "counter-value": "{n}", "unit" : "Joules\n", "event" : "power/energy-{it}/"}}\n'
+        for n, it in ((500, "pkg"), (50, "ram"))
+    ),
+}
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+@pytest.mark.parametrize("text", BROKEN_UNITS.values(), ids=BROKEN_UNITS)
+def test_a_unit_that_ends_its_line(load, text, ending):
+    assert load(text.replace("\n", ending)).frame()[["power_w", "dram_w"]].values.tolist() == [[50, 5]]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "     1.000000000          1,23{0}      cas_count [uncore_imc_{0}]      (50.00%)\n",
+        "     1.000000000,123{0},,cas_count [uncore_imc_{0}],9,100.00,,\n",
+        "     1.000000000           1,23{0}.00 MiB  cas_count [uncore_imc_{0}]   # 1.2 MB/s\n",
+    ],
+)
+def test_events_of_each_pmu(load, line):
+    row = load(line.format(0) + line.format(1)).frame().squeeze()
+    assert [row["cas_count [uncore_imc_0]"], row["cas_count [uncore_imc_1]"]] == pytest.approx([1230, 1231])
+
+
+def energy(*times, running=2 * 10**9):
+    return lines(*((time, f"32.00,Joules,power/energy-pkg/,{running},100.00") for time in times))
+
+
+@pytest.mark.parametrize(
+    ("stamp", "start"),
+    [
+        ("174195360{}.25", 0.25),
+        ("[2025-03-14 12:00:0{}]", 0),
+        ("Mar 14 12:00:0{}", None),
+        ("00:00:0{}", None),
+    ],
+)
+def test_lines_that_another_program_stamped(load, stamp, start):
+    loaded = load("".join(f"{stamp.format(n)} {energy(n)}" for n in (1, 2, 3)))
+    started = loaded.runs[0].started
+    assert (loaded.frame().power_w.tolist(), started and started.timestamp() - 1741953600) == (
+        [32] * 3,
+        start,
+    )
+    total = "".join(f"{stamp.format(9)} {line}\n" for line in BROKEN_UNITS["human"].splitlines())
+    assert load(total).frame().power_w.tolist() == [50]
+
+
+@pytest.mark.parametrize("separator", [",", " | "], ids=["fast reader", "pattern"])
+def test_running_times_show_where_intervals_are_missing(load, separator):
+    loaded = load(energy(500, 501, 502, 503, 510, 511).replace(",", separator))
+    assert loaded.frame().power_w.dropna().tolist() == [32] * 6
+    stalled = energy(1, 2, 3, 4) + energy(7, running=6 * 10**9) + energy(8)
+    assert load(stalled.replace(",", separator)).frame().power_w.tolist() == pytest.approx(
+        [32, 32, 32, 32, 32 / 3, 32]
+    )
+    with pytest.raises(InputError, match="only 20% of each interval"):
+        load(energy(10, 20, 30, 40).replace(",", separator))
+
+
+def test_a_trimmed_log_without_running_times(load):
+    text = "".join(f"{n:16.9f}              32.00 Joules power/energy-pkg/\n" for n in range(500, 504))
+    assert load(text).frame().power_w.tolist() == [32] * 4
+
+
+def test_a_duration_must_fit_the_running_times(load):
+    text = "120.00,Joules,power/energy-pkg/,20003876230,100.00,,\n"
+    assert load(text, duration="10s").frame().power_w.tolist() == [12]
+    with pytest.raises(InputError, match="cannot have lasted"):
+        load(text, duration="60s")
+
+
+def test_a_clock_event_tells_the_elapsed_time(load):
+    text = "120.00,Joules,power/energy-pkg/,20000000000,100.00,,\n"
+    text += "320000.00,msec,cpu-clock,320000000000,100.00,32.000,CPUs utilized\n"
+    assert load(text).frame().power_w.tolist() == [12]
+
+
+@pytest.mark.parametrize("events", ["Ec Ec E", "cE ciE cE", "cicE cicE"])
+def test_no_invocations_energy_is_lost_among_the_others(load, events):
+    spelt = {"E": "{}.5,Joules,power/energy-pkg/", "c": "{},,cycles", "i": "{},,instructions"}
+    groups = events.split()
+    text = "".join(f"{spelt[it].format(n)},9,100.00,,\n" for n, group in enumerate(groups) for it in group)
+    loaded = load("$ perf stat -a -e a,b,c,d,e,f -x, true\n" + text, duration="1s")
+    assert sorted(loaded.frame().power_w) == [n + 0.5 for n in range(len(groups))]

@@ -9,23 +9,27 @@ from pathlib import Path
 import numpy as np
 
 from collector import perf_stat
-from collector.arrays import Array
+from collector.arrays import Array, Doubles, Integers
 from collector.dataset.schema import Column, Run
 from collector.domains import spellings
 from collector.errors import InputError
 from collector.importers.cells import text
 from collector.importers.cells.dates import parse_moment
+from collector.importers.formats.stamped import is_stamped, stamped_lines, without_stamps
 from collector.importers.ledger import Ledger
 from collector.importers.meaning.columns import GIVEAWAY, NOT_ACTIVITY
 from collector.importers.options import NONE, ImportOptions
 from collector.importers.timing.grid import Grid, GridColumn, Times, add_counters, add_rapl
 from collector.importers.timing.trace import Trace
 from collector.perf_stat import CountedEvent, Dialect, PerfOutput
-from collector.units import parse_duration_ns
+from collector.units import format_duration, parse_duration_ns
 
 LINES_PER_RUN = 2_000_000
 _CORE = r"S\d{1,4}(-[A-Z]+\d+)*-C\d+"
 _DOMAINS = spellings("perf") | {"energy-core": "cores"}  # as AMD's is called
+_INTERVAL_END = re.compile(rb'(?: *|\{"\w+" ?: )(\d+\.\d{9})\D')
+_SHORTEST_INTERVAL_NS = 10**6  # perf's own limit, so less is no interval's running time
+_SLACK = 0.1
 _TAIL_BYTES = 30_000
 _detect = lru_cache(maxsize=1)(perf_stat.detect)  # it is slow, and `read` asks what `recognises` did
 
@@ -39,7 +43,7 @@ def read(path: Path, options: ImportOptions, ledger: Ledger) -> Iterator[Trace]:
         raise text.NotATrace("Found no counts as perf stat prints them. Check `format=`.")
     if options.power:
         options = replace(options, power=_domain(options.power) or options.power)
-    for recording in perf_stat.read(text.blocks(path), dialect, least_lines=LINES_PER_RUN):
+    for recording in perf_stat.read(_blocks(path, options), dialect, least_lines=LINES_PER_RUN):
         ledger.rows += recording.lines + recording.damaged_lines
         ledger.leave_out(recording.damaged_lines, "having a count that cannot be read")
         ledger.count(recording.other_lines, "Lines that are not counts, such as the program's own output")
@@ -51,7 +55,26 @@ def _dialect(path: Path, head: bytes) -> Dialect | None:
     with path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - _TAIL_BYTES))
         tail = file.read()
-    return _detect(head if b"\0" in tail else head + b"\n" + tail.partition(b"\n")[2])
+    sample = head if b"\0" in tail else head + b"\n" + tail.partition(b"\n")[2]
+    return _detect(without_stamps(sample) if is_stamped(head) else sample)
+
+
+def _blocks(path: Path, options: ImportOptions) -> Iterator[bytes]:
+    """Where lines are stamped, the first stamp of each invocation becomes the heading that dates it."""
+    if not is_stamped(b"".join(text.head(path))):
+        yield from text.blocks(path)
+        return
+    previous = np.inf
+    for block in text.blocks(path):
+        lines = []
+        for stamp, line in stamped_lines([block]):
+            if time := _INTERVAL_END.match(line):
+                if float(time[1]) < previous and re.match(r"\d{4}", stamp):
+                    start_us = parse_moment(stamp, options.timezone) // 1000 - round(float(time[1]) * 1e6)
+                    lines.append(b"# started on %d.%06d" % divmod(start_us, 10**6))
+                previous = float(time[1])
+            lines.append(line)
+        yield b"\n".join([*lines, b""])
 
 
 def _domain(event: str) -> str | None:
@@ -60,7 +83,7 @@ def _domain(event: str) -> str | None:
 
 
 def _trace(recording: PerfOutput, options: ImportOptions, ledger: Ledger) -> Trace:
-    trace = Trace(Run(run_id="", source="perf-stat"), dated_by_heading=True)
+    trace = Trace(Run(run_id="", source="perf-stat"), dated_by_heading=True, lines=recording.lines)
     if recording.started:
         trace.origin_ns, trace.dated = _start_ns(recording.started, options, ledger), True
     events = [_where_it_exists(event) for event in recording.events]
@@ -77,7 +100,7 @@ def _trace(recording: PerfOutput, options: ImportOptions, ledger: Ledger) -> Tra
             domains[domain] = _per_socket(grid, trace.run.sockets, known=bool(cores), ledger=ledger)
         else:
             readings[event.name] = _reading(event, cores)
-    times = _times(recording, options, has_power=bool(domains))
+    times = _times(recording, options, ledger, has_power=bool(domains))
     add_counters(trace, times, readings, options, ledger)
     add_rapl(trace, times, domains, "energy_j", options)
     return trace
@@ -118,18 +141,58 @@ def _start_ns(started: str, options: ImportOptions, ledger: Ledger) -> int:
     return parse_moment(started, options.timezone)
 
 
-def _times(recording: PerfOutput, options: ImportOptions, *, has_power: bool) -> Times:
+def _times(recording: PerfOutput, options: ImportOptions, ledger: Ledger, *, has_power: bool) -> Times:
     edges = recording.edges_ns
-    if edges is None and options.duration:
-        edges = np.array([0, parse_duration_ns(options.duration)])
+    ran_ns = np.where(recording.energy_ns >= _SHORTEST_INTERVAL_NS, recording.energy_ns, np.nan)
     if edges is not None:
-        return edges[:-1], edges[1:]
+        return _starts(edges, ran_ns, ledger), edges[1:]
+    elapsed_ns = recording.rough_elapsed_ns if has_power else None
+    if options.duration:
+        elapsed_ns = _checked_duration(parse_duration_ns(options.duration), elapsed_ns, float(ran_ns[0]))
+    if elapsed_ns:
+        return np.zeros(1, np.int64), np.array([elapsed_ns])
     if has_power:
         raise InputError(
             "The output has energy but not the elapsed time: its running times are sums over an unknown "
             "number of sockets. Give the time as in `duration='10s'`, or record with -I or -e duration_time."
         )
     return np.zeros(1, np.int64), None
+
+
+def _checked_duration(given_ns: int, elapsed_ns: int | None, ran_ns: float) -> int:
+    """A counter of joules runs on each socket for all of the time."""
+    sockets = ran_ns / given_ns
+    if elapsed_ns and abs(given_ns - elapsed_ns) > _SLACK * elapsed_ns:
+        shown = f"by its clock event, it lasted {format_duration(elapsed_ns)}"
+    elif abs(sockets - max(1, np.rint(sockets))) > _SLACK * max(1, np.rint(sockets)):
+        shown = f"its energy was counted for {format_duration(round(ran_ns))}, summed over its sockets"
+    else:
+        return given_ns
+    raise InputError(
+        f"The output cannot have lasted {format_duration(given_ns)}: {shown}. Correct `duration=`."
+    )
+
+
+def _starts(edges: Integers, ran_ns: Doubles, ledger: Ledger) -> Integers:
+    """An interval starts at the time before it, unless lines are gone, as from a log that was trimmed."""
+    starts, ends, lengths = edges[:-1].copy(), edges[1:], np.diff(edges)
+    # The first interval is the one in doubt, and the last is cut short by the program's end.
+    inner = slice(1, -1) if len(lengths) > 2 else slice(-1, None)
+    usual = float(np.median(lengths[inner]))
+    shares = (ran_ns / lengths)[inner]
+    sockets = float(np.median(shares[~np.isnan(shares)])) if not np.isnan(shares).all() else np.nan
+    if sockets < 1 - _SLACK:
+        raise InputError(
+            f"Energy was counted for only {sockets:.0%} of each interval, so lines are missing or the times "
+            "were changed. Import the output as perf wrote it."
+        )
+    counted = ran_ns / np.rint(sockets)
+    is_gap = (lengths > 1.5 * usual) & (counted < (1 - _SLACK) * lengths)
+    if np.isnan(counted[0]) and edges[0] == 0 and len(lengths) > 2 and lengths[0] > 1.5 * lengths[1:3].max():
+        is_gap[0], counted[0] = True, usual
+    starts[is_gap] = ends[is_gap] - np.rint(counted[is_gap]).astype(np.int64)
+    ledger.count(is_gap.sum(), "Places where intervals are missing, left as gaps")
+    return starts
 
 
 def _where_it_exists(event: CountedEvent) -> CountedEvent:

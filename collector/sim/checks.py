@@ -7,7 +7,7 @@ import numpy as np
 
 from collector.execution.workload import quote
 from collector.sim.database import Database
-from collector.sim.epochs import BadResult, Epochs
+from collector.sim.epochs import BadResult, Epochs, NoEpochs
 from collector.sim.results import Result, ends_before_its_programs
 from collector.sim.statistics import INSTRUCTIONS
 
@@ -93,7 +93,7 @@ def check_ending(result: Result, database: Database) -> None:
 
 def check_epochs(epochs: Epochs) -> None:
     if not len(epochs):
-        raise BadResult(
+        raise NoEpochs(
             "The run ended before its first usable epoch: it crashed early, or the epoch is too long."
         )
     if INSTRUCTIONS in epochs.counts and epochs.counts[INSTRUCTIONS].sum() < _FEWEST_INSTRUCTIONS:

@@ -37,6 +37,10 @@ class BadResult(InputError):
     """A simulation's output cannot be trusted. The text is the cause to store with the failed run."""
 
 
+class NoEpochs(BadResult):
+    """The simulation ended well, but left no epoch that can be used."""
+
+
 @dataclass
 class Epochs:
     """Arrays have a row per epoch and a column per core."""

@@ -13,12 +13,12 @@ from collector.errors import InputError
 from collector.options import AnyPath, checked
 from collector.sim.checks import check_ending, check_output
 from collector.sim.config import Config
-from collector.sim.database import DATABASE, Catalogue
-from collector.sim.epochs import BadResult, describe_machine, write_epochs
+from collector.sim.database import DATABASE, Catalogue, Database
+from collector.sim.epochs import BadResult, Epochs, NoEpochs, describe_machine, write_epochs
 from collector.sim.logs import LOGS
 from collector.sim.notes import SimNote
 from collector.sim.results import Result
-from collector.sim.snapshots import periodic_snapshots, read_snapshots
+from collector.sim.snapshots import periodic_snapshots, read_snapshots, read_whole_run
 from collector.sim.stock import FEATURES, read_stock
 
 if TYPE_CHECKING:
@@ -28,6 +28,8 @@ CONFIG_FILE, CATALOGUE_FILE = "simulator.cfg", "statistics.json"
 
 _BENCHMARK = re.compile(r"([A-Za-z]\w*)-([\w.]+)-(\w+)-(\d{1,4})")
 _LOG_LINES_KEPT = 2000
+# Causes with which datasets may hold a sound run as a failed one.
+_NO_LONGER_FAILURES = ("The run has no per-epoch data", "The run ended before its first usable epoch")
 
 
 @checked
@@ -52,7 +54,9 @@ def import_result(folder: AnyPath, dataset: AnyPath, *, workload: str | None = N
     if run.run_id in dataset:
         return dataset.run(run.run_id), False
     if dataset.attempts(run.run_id):
-        return dataset.failure(run.run_id), False
+        failed = dataset.failure(run.run_id)
+        if not (failed.cause or "").startswith(_NO_LONGER_FAILURES):
+            return failed, False
 
     run.workload = workload or run.workload or result.folder.resolve().name
     run.details["imported_from"] = result.folder.resolve().name  # often the only record of the policy
@@ -73,16 +77,25 @@ def _store(writer: "RunWriter", result: Result) -> None:
     describe_machine(run, result.config)
     with result.database() as database:
         check_ending(result, database)
-        if len(periodic_snapshots(database)) > 1:
-            epochs = read_snapshots(result, database)
+        try:
+            epochs = _read_epochs(writer, result, database)
+        except NoEpochs:
+            epochs = read_whole_run(result, database)
             keep_machine(writer, result.config, database.catalogue())
-        else:
-            epochs = read_stock(result, database)
-            run.time = "nominal"
-            run.feature_sets = {"cpi": FEATURES} if epochs.counts else {}
     if not result.outputs:
         run.notes.append(SimNote.NO_CONSOLE.text)
     write_epochs(writer, epochs)
+
+
+def _read_epochs(writer: "RunWriter", result: Result, database: Database) -> Epochs:
+    if len(periodic_snapshots(database)) > 1:
+        epochs = read_snapshots(result, database)
+        keep_machine(writer, result.config, database.catalogue())
+    else:
+        epochs = read_stock(result, database)
+        writer.run.time = "nominal"
+        writer.run.feature_sets = {"cpi": FEATURES} if epochs.counts else {}
+    return epochs
 
 
 def keep_machine(writer: "RunWriter", config: Config, catalogue: Catalogue) -> None:

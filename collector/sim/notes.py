@@ -11,9 +11,14 @@ class SimNote(Enum):
 
     NO_CONSOLE = _RUN, "The console output was not kept, so a crash of the benchmark cannot be ruled out."
     APPROXIMATE_TIMES = _RUN, "Some epochs ran long, and the logs do not say which. Times are approximate."
+    WHOLE_RUN = _RUN, "The run has no per-epoch data, so it is one row for its whole region of interest."
     NO_ENERGY_SCRIPT = (
         _POWER,
         "The run has no power, since it was simulated without the `energystats` script.",
+    )
+    ENERGY_NOT_OF_THE_RUN = (
+        _POWER,
+        "No power was kept: the energy that `energystats` booked is not that of the region of interest.",
     )
     EPOCHS_TOO_SHORT = (
         _POWER,

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from collector.arrays import Doubles
+from collector.arrays import Doubles, Integers
 from collector.columns import FREQUENCY
 from collector.sim.checks import check_epochs, check_power_is_fresh
 from collector.sim.config import Config
@@ -15,10 +15,11 @@ from collector.sim.epochs import BadResult, Epochs
 from collector.sim.logs import read_gauges
 from collector.sim.notes import SimNote
 from collector.sim.results import Result
-from collector.sim.statistics import DVFS_STALL, INSTRUCTIONS, WANTED
+from collector.sim.statistics import CLOCK, DVFS_STALL, ENERGY, INSTRUCTIONS, WANTED
 
 # `energystats` books nothing to the first epoch, and all the time since 0 to the first that it prices.
 _SPOILED_EPOCHS = 2
+_NEGLIGIBLE = 1e-3
 _SHORTEST_FRESH_NS = 10_000  # plain Sniper reuses McPAT's last answer for this long
 
 
@@ -46,17 +47,50 @@ def read_snapshots(result: Result, database: Database) -> Epochs:
     return epochs
 
 
+def read_whole_run(result: Result, database: Database) -> Epochs:
+    """One epoch, from the snapshots that every run has."""
+    config = result.config
+    totals = database.totals(WANTED, ["roi-begin", "roi-end"], config.cores)
+    epochs = Epochs.from_totals(totals)
+    if INSTRUCTIONS not in epochs.counts:
+        raise BadResult("The statistics have no instruction counts.")
+    check_epochs(epochs)
+    epochs.notes.append(SimNote.WHOLE_RUN.text)
+    logged = {name: _constant(values)[None] for name, values in read_gauges(result).items() if len(values)}
+    epochs.gauges = {FREQUENCY: _unlogged_frequency(config, epochs)} | logged
+    if ("core", "dynamic") not in epochs.power:
+        epochs.power = {}
+        epochs.notes.append(SimNote.NO_ENERGY_SCRIPT.text)
+    elif not epochs.power["core", "dynamic"].any() or _is_booked_from_before(totals):
+        epochs.power = {}
+        epochs.notes.append(SimNote.ENERGY_NOT_OF_THE_RUN.text)
+    else:
+        _correct(epochs, config)
+    return epochs
+
+
+def _is_booked_from_before(totals: Mapping[str, Integers]) -> bool:
+    """`energystats` books all the time since 0 to the first epoch that it prices."""
+    begin, end = totals[CLOCK][:, 0]
+    was_priced = any(totals[name][0].any() for name in ENERGY["core", "dynamic"])
+    return not was_priced and bool(begin > _NEGLIGIBLE * end)
+
+
 def settle_energy(epochs: Epochs, config: Config) -> Epochs:
     """The epochs without the faults of the `energystats` script."""
     epochs = epochs[_SPOILED_EPOCHS:]
     check_epochs(epochs)
     check_power_is_fresh(epochs)
+    _correct(epochs, config)
+    return epochs
+
+
+def _correct(epochs: Epochs, config: Config) -> None:
     # Plain Sniper counts cycles at the clocks that it started with.
     follows_dvfs = config.flavour != "sniper"
     correct_power(
         epochs, config, epochs.gauges[FREQUENCY] if follows_dvfs else initial_mhz(config, len(epochs))
     )
-    return epochs
 
 
 def initial_mhz(config: Config, rows: int) -> Doubles:
@@ -69,11 +103,14 @@ def logged_by_epoch(logged: Mapping[str, Doubles], epochs: Epochs) -> dict[str, 
     gauges = {}
     for name, values in logged.items():
         # Where no row speaks for an epoch, only what never changed is known.
-        constant = np.where((values == values[0]).all(axis=0), values[0], np.nan)
-        gauges[name] = np.tile(constant, (len(epochs), 1))
+        gauges[name] = np.tile(_constant(values), (len(epochs), 1))
         if len(values) + skipped - len(epochs) in (0, 1):
             gauges[name][skipped:] = values[: len(epochs) - skipped]
     return gauges
+
+
+def _constant(logged: Doubles) -> Doubles:
+    return np.where((logged == logged[0]).all(axis=0), logged[0], np.nan)
 
 
 def _unlogged_frequency(config: Config, epochs: Epochs) -> Doubles:

@@ -11,7 +11,7 @@ from collector.sim.checks import check_epochs
 from collector.sim.config import TECHNOLOGY_NM
 from collector.sim.database import Database
 from collector.sim.dvfs import correct_power
-from collector.sim.epochs import NS_FS, BadResult, Epochs
+from collector.sim.epochs import NS_FS, BadResult, Epochs, NoEpochs
 from collector.sim.logs import COMET_LOG, Logs, power_log, read_gauges, read_logs
 from collector.sim.notes import SimNote
 from collector.sim.results import Result
@@ -60,10 +60,7 @@ def read_stock(result: Result, database: Database) -> Epochs:
     log = power_log(result)
     if log is None:
         read_gauges(result)  # tells if McPAT was called and never answered
-        raise BadResult(
-            "The run has no per-epoch data: it ended within two epochs, or was simulated with neither "
-            "`periodic-stats` nor `energystats`."
-        )
+        raise NoEpochs("The run has no per-epoch data.")
     logs = read_logs(result, log)
     whole = Epochs.from_totals(database.totals(WANTED, ["roi-begin", "roi-end"], config.cores))
     rows = len(logs.watts["core"])

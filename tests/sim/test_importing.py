@@ -1,6 +1,8 @@
 import gzip
 import re
 import shutil
+import sqlite3
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -176,6 +178,66 @@ def test_counters_without_energy_are_kept(result, dataset):
     run = imported(result, dataset)
     assert not run.sensors
     assert len(counts(dataset, run, "instructions_count")) == 18
+
+
+def _without_epochs(folder):
+    """As plain Sniper leaves a run that had no periodic script."""
+    for log in make_stock(folder).glob("Periodic*.log"):
+        log.unlink()
+    edit(folder / "sim.cfg", lambda text: text.replace("[periodic_thermal]", "[other]"))
+    return folder
+
+
+def _total(folder, metric, owners):
+    query = f"""SELECT sum(value) FROM "values" JOIN names USING (nameid) JOIN prefixes USING (prefixid)
+        WHERE prefixname = 'roi-end' AND metricname = '{metric}' AND objectname IN {owners}"""
+    with closing(sqlite3.connect(folder / "sim.stats.sqlite3")) as database:
+        return database.execute(query).fetchone()[0]
+
+
+def test_a_run_without_epochs_is_one_row(result, dataset, wattrig):
+    sql(_without_epochs(result), "DELETE FROM names WHERE metricname LIKE 'energy-%'")
+    assert "crashed" not in wattrig("import", result, "-o", dataset.path).out
+    (run,) = dataset.runs()
+    instructions = counts(dataset, run, "instructions_count")
+    assert instructions.shape == (1, 4)
+    assert instructions.sum(axis=None) == _total(result, "instruction_count", "('performance_model')")
+    assert "one row" in run.notes[0]
+    assert not run.sensors
+
+
+def test_a_run_without_epochs_has_its_energy_unless_clocks_changed(result, dataset):
+    changed = watts(dataset, imported(_without_epochs(result), dataset))
+    assert changed.isna().to_numpy().tolist() == [[True, False, False, True]]
+    sql(result, "DELETE FROM names WHERE metricname = 'cpiSyncDvfsTransition'")
+    run = imported(result, dataset)
+    femtojoules = _total(result, "energy-dynamic", "('core', 'L1-I', 'L1-D', 'L2')")
+    assert watts(dataset, run).sum(axis=None) * run.span.end_ns * 1e6 == pytest.approx(femtojoules, rel=1e-5)
+
+
+def test_a_run_shorter_than_its_first_usable_epoch_is_one_row(result, dataset):
+    early = "SELECT prefixid FROM prefixes WHERE prefixname LIKE 'periodic-%' ORDER BY prefixid LIMIT 3"
+    sql(result, f"DELETE FROM prefixes WHERE prefixname LIKE 'periodic-%' AND prefixid NOT IN ({early})")
+    assert len(counts(dataset, imported(result, dataset), "instructions_count")) == 1
+
+
+def test_a_run_that_was_once_kept_as_failed_for_lack_of_epochs(result, dataset, tmp_path):
+    run = imported(_without_epochs(result), Dataset.create(tmp_path / "other"))
+    with dataset.write(run) as writer:
+        writer.fail("The run has no per-epoch data: it ended within two epochs.")
+    imported(result, dataset)
+    assert (dataset.run_ids(), dataset.failed_ids()) == ([run.run_id], [])
+
+
+def test_a_published_run_without_its_snapshots(shared_data, dataset, tmp_path):
+    """Its region of interest begins late, and `energystats` books the time before that as well."""
+    folder = shutil.copytree(shared_data / "sniper-public/sniper61/test_16c_ref", tmp_path / "copy")
+    (folder / "sim.stats.sqlite3").chmod(0o644)
+    sql(folder, "DELETE FROM prefixes WHERE prefixname LIKE 'periodic-%'")
+    run = imported(folder, dataset)
+    assert len(counts(dataset, run, "instructions_count")) == 1
+    assert not run.sensors
+    assert "not that of the region of interest" in run.notes[1]
 
 
 def test_files_that_only_label_may_be_absent_or_hostile(result, dataset, tmp_path):

@@ -9,7 +9,7 @@ from pathlib import Path
 from collector.dataset.folders import is_dataset
 from collector.errors import InputError, WattrigError
 from collector.importers.cells.text import NotATrace
-from collector.importers.files import FileImporter, FoundFile, Imported
+from collector.importers.files import FileImporter, FoundFile, Imported, ImportRules
 from collector.importers.mapping import settled
 from collector.importers.options import NONE, ImportOptions
 from collector.log import with_progress
@@ -57,16 +57,28 @@ def import_paths(
     dataset: AnyPath,
     *,
     mapping: AnyPath | None = None,
+    dates: str | None = None,
+    meter_timezone: str | None = None,
+    replace: bool = False,
+    distinct: bool = False,
     options: ImportOptions,
 ) -> ImportResult:
     """Add files, folders of files and simulator results to a dataset, which is made if need be.
 
     `mapping` is a TOML file of options, which those given here override. A file that cannot be read is
     listed in `failed` and the others are still imported; if none can be, that is an `InputError`.
+    `dates` is `dmy` or `mdy`, for a job table in which either could come first. `meter_timezone` is
+    the zone of the meter's dates, where it is not that of the other files.
+
+    Rows that the dataset has already are not added again, and a file that contradicts them is refused.
+    With `replace`, the file's reading takes their place. With `distinct`, the files are other measurements,
+    however alike.
     """
+    if replace and distinct:
+        raise InputError("`replace=True` and `distinct=True` exclude each other. Give one.")
     options = settled(options, Path(mapping) if mapping else None)
     given = list(map(Path, several(paths)))
-    importer = FileImporter(Path(dataset), options)
+    importer = FileImporter(Path(dataset), options, ImportRules(dates, meter_timezone, replace, distinct))
     tables = [table for table in (importer.meter, importer.jobs) if table]
     found = _find(given, {table.path.resolve() for table in tables})
     files = [_import(item, importer, options) for item in with_progress(found, "files")]

@@ -19,7 +19,7 @@ from collector.demo import demo as demo
 from collector.doctor import doctor as doctor
 from collector.errors import InputError as InputError
 from collector.errors import WattrigError as WattrigError
-from collector.importers.jobs import label_runs as label_runs
+from collector.importers.labels import label_runs as label_runs
 from collector.importing import import_paths as import_paths
 from collector.live.recording import record as record
 from collector.modeling.emit.emitting import emit as emit

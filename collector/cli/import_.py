@@ -7,6 +7,7 @@ import typer
 
 from collector.cli._flags import JsonOption, with_flags
 from collector.cli._output import remark, show
+from collector.cli.label import DatesOption
 from collector.importers.options import ImportOptions
 from collector.units import counted
 
@@ -29,12 +30,31 @@ def command(
     mapping: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A TOML file that holds any of these options.")
     ] = None,
+    dates: DatesOption = None,
+    meter_timezone: Annotated[
+        str | None, typer.Option(metavar="ZONE", help="Of the meter's dates. Default: as --timezone.")
+    ] = None,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Correct rows that were imported before with other options.")
+    ] = False,
+    distinct: Annotated[
+        bool, typer.Option("--distinct", help="These are other measurements, however like stored ones.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Import tables, perf stat or turbostat output, or simulator results."""
     from collector.importing import import_paths
 
-    result = import_paths(paths, output, mapping=mapping, options=options)
+    result = import_paths(
+        paths,
+        output,
+        mapping=mapping,
+        dates=dates,
+        meter_timezone=meter_timezone,
+        replace=replace,
+        distinct=distinct,
+        options=options,
+    )
     _remark_on(result)
     show(asdict(result) | {"runs": result.runs}, _summary(result), as_json=as_json)
     if result.failed:
@@ -46,7 +66,7 @@ def command(
 def _remark_on(result: "ImportResult") -> None:
     concerned = defaultdict(list)
     for file in result.files:
-        for note in file.notes if file.status == "imported" else ():
+        for note in file.notes if file.status == "imported" or file.path.is_file() else ():
             concerned[note].append(file.path)
     for note, paths in concerned.items():
         remark(f"{paths[0].name if len(paths) == 1 else f'{len(paths)} files'}: {note}")

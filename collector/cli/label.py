@@ -4,15 +4,21 @@ from typing import Annotated
 
 import typer
 
-from collector.cli._flags import DatasetArgument, JsonOption
+from collector.cli._flags import DatasetArgument, JsonOption, assignments
 from collector.cli._output import remark, show
+from collector.errors import InputError
+
+DatesOption = Annotated[
+    str | None, typer.Option(metavar="dmy|mdy", help="Whether the job table has the day or the month first.")
+]
 
 
 def command(
     dataset: DatasetArgument,
     jobs: Annotated[
-        Path, typer.Argument(metavar="JOBS", help="From `sacct -XP -o JobID,JobName,Start,End,NodeList`.")
-    ],
+        Path | None,
+        typer.Argument(metavar="[JOBS]", help="From `sacct -XP -o JobID,JobName,Start,End,NodeList`."),
+    ] = None,
     workload: Annotated[
         str | None, typer.Option(metavar="COL", help="The column of names. Default: JobName.")
     ] = None,
@@ -22,12 +28,33 @@ def command(
     host: Annotated[
         str | None, typer.Option(metavar="NAME", help="The node, for runs that name no host.")
     ] = None,
+    dates: DatesOption = None,
+    clear: Annotated[bool, typer.Option("--clear", help="First remove all job labels.")] = False,
+    rename: Annotated[
+        list[str] | None, typer.Option(metavar="OLD=NEW", help="Rename a job or workload; repeatable.")
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Label recordings with the jobs that ran during them."""
+    """Label recordings with the jobs that ran during them, or rename or clear labels."""
     from collector.importers import label_runs
 
-    result = label_runs(dataset, jobs, workload=workload, timezone=timezone, host=host)
+    pairs = assignments(map(_old_and_new, rename or ()), "--rename")
+    names = {old: str(new) for old, new in pairs.items()}
+    result = label_runs(
+        dataset, jobs, workload=workload, timezone=timezone, host=host, dates=dates, clear=clear, rename=names
+    )
     remark(*result.notes)
-    text = f"Jobs read: {result.jobs:,}. Runs labelled: {len(result.labelled):,}."
-    show(asdict(result), text, as_json=as_json)
+    parts = [
+        (clear, f"Runs cleared: {result.cleared:,}."),
+        (jobs, f"Jobs read: {result.jobs:,}. Runs labelled: {len(result.labelled):,}."),
+        (rename, f"Runs with a new name: {result.renamed:,}."),
+    ]
+    show(asdict(result), " ".join(text for asked, text in parts if asked), as_json=as_json)
+
+
+def _old_and_new(text: str) -> tuple[str, str]:
+    """At the last `=`, since a job's own name may hold one."""
+    old, _, new = text.rpartition("=")
+    if not old:
+        raise InputError(f"--rename takes OLD=NEW, not {text!r}.")
+    return old, new

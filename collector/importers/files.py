@@ -1,11 +1,11 @@
 """One file into a dataset: whole or not at all, and only once."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import compress
+from itertools import chain, compress
 from pathlib import Path
 from typing import Literal
 
@@ -15,10 +15,13 @@ from collector.errors import InputError
 from collector.importers.cells import text
 from collector.importers.cells.dates import parse_moment
 from collector.importers.formats.choice import candidates, format_of
+from collector.importers.holdings import Holdings
 from collector.importers.jobs import JobTable
+from collector.importers.kinship import provenance
 from collector.importers.ledger import Ledger
 from collector.importers.meter import MeterLog
 from collector.importers.options import NONE, ImportOptions
+from collector.importers.reconciling import Reconciler
 from collector.importers.timing.trace import Trace
 
 _THREADS = 4  # committing is mostly waiting for the disk
@@ -48,78 +51,98 @@ class FoundFile:
     in_folder: bool = False  # found, not named by the user
 
 
-def _hash_of(run_id: str) -> str:
-    """The label before it may come from the file's name, which is no part of what a run is."""
-    return run_id.rpartition("-")[2]
+@dataclass(frozen=True)
+class ImportRules:
+    """What `import_paths` is told besides how to read its files."""
+
+    dates: str | None = None
+    meter_timezone: str | None = None
+    replace: bool = False
+    distinct: bool = False
 
 
 class FileImporter:
-    def __init__(self, destination: Path, options: ImportOptions) -> None:
+    def __init__(self, destination: Path, options: ImportOptions, rules: ImportRules) -> None:
         self._destination = destination
         self._formats = candidates(options.format)
-        self.meter = MeterLog(Path(options.meter), options) if options.meter else None
-        self.jobs = JobTable(Path(options.jobs), None, options.timezone) if options.jobs else None
+        self.meter = MeterLog(Path(options.meter), options, rules.meter_timezone) if options.meter else None
+        self.jobs = (
+            JobTable(Path(options.jobs), None, options.timezone, rules.dates) if options.jobs else None
+        )
         self._start_ns = parse_moment(options.start, options.timezone) if options.start else None
-        self._options = options
+        self._options, self._rules = options, rules
 
     @cached_property
     def dataset(self) -> Dataset:
         return Dataset.create(self._destination)
 
     @cached_property
-    def _hashes(self) -> set[str]:
-        return set(map(_hash_of, self.dataset.run_ids()))
+    def _holdings(self) -> Holdings:
+        return Holdings(self.dataset)
 
-    def add(self, source: FoundFile) -> Imported:
+    def add(self, source: FoundFile, reserved: Iterable[str] = ()) -> Imported:
         ledger = Ledger()
         with ExitStack() as stack, text.naming(source.path), ThreadPoolExecutor(_THREADS) as pool:
-            writers = self._stage(self._traces(source, ledger), ledger, stack, pool)
-            for writer in writers.values():
+            traces = self._traces(source, ledger)
+            first = next(traces)  # a file that is refused at once makes no dataset
+            reconciler = Reconciler(self._holdings, self._rules.replace, self._rules.distinct, set(reserved))
+            admitted = (reconciler.admit(trace, ledger) for trace in chain([first], traces))
+            del first
+            writers = self._stage(filter(None, admitted), stack, pool)
+            if reconciler.was_misled:
+                return self.add(source, reconciler.reserved)
+            # Stored rows go before their successors come: a kill in between must not leave both.
+            reconciler.settle()
+            for writer in writers:
                 writer.run.notes = ledger.notes
-                writer.run.details = {"file": source.path.name}
-            committed = list(pool.map(RunWriter.commit, writers.values()))
-        added = [writer.run.run_id for writer in compress(writers.values(), committed)]
-        self._hashes.update(writers)
-        status: Literal["imported", "present"] = "imported" if added else "present"
-        return Imported(source.path, status, added, ledger.rows, dict(ledger.left_out), ledger.notes)
+            committed = list(pool.map(RunWriter.commit, writers))
+        self._holdings.added([writer.run.run_id for writer in writers])
+        added = [writer.run.run_id for writer in compress(writers, committed)]
+        if not added:
+            return Imported(
+                source.path, "present", [], ledger.rows, dict(ledger.left_out), reconciler.ledger.notes
+            )
+        ledger.leave_out(reconciler.rows_present, "being in the dataset already")
+        notes = ledger.notes + reconciler.ledger.notes
+        return Imported(source.path, "imported", added, ledger.rows, dict(ledger.left_out), notes)
 
-    def _stage(
-        self, traces: Iterator[Trace], ledger: Ledger, stack: ExitStack, pool: Executor
-    ) -> dict[str, RunWriter]:
-        """Write each new run, by its hash, while the next is being read."""
-        writers: dict[str, RunWriter] = {}
+    def _stage(self, traces: Iterator[Trace], stack: ExitStack, pool: Executor) -> list[RunWriter]:
+        """Write each run while the next is being read."""
+        writers: list[RunWriter] = []
         writing = None
         for trace in traces:
-            key = _hash_of(trace.run.run_id)
-            if key in writers:
-                ledger.leave_out(len(trace.rows[0]), "repeating a whole run of the file")
-            elif key not in self._hashes:
-                if writing:
-                    writing.result()
-                writers[key] = stack.enter_context(self.dataset.write(trace.run))
-                writing = pool.submit(trace.write, writers[key])
+            if writing:
+                writing.result()
+            writers.append(stack.enter_context(self.dataset.write(trace.run)))
+            writing = pool.submit(trace.write, writers[-1])
         if writing:
             writing.result()
         return writers
 
     def _traces(self, source: FoundFile, ledger: Ledger) -> Iterator[Trace]:
-        trace, metered = None, False
+        trace, metered, details = None, False, provenance(source.path, self._options)
+        clock = self.meter.new_check() if self.meter else None
         for trace in self._read(source.path, ledger):
             stated = self._name(trace, source)
             if self._start_ns is not None:
                 trace.start_at(self._start_ns)
-            if self.meter:
+            if self.meter and clock:
                 metered |= self.meter.join(trace, ledger)
+                clock.follow(trace)
             elif not trace.run.sensors and self._options.power != NONE:
                 ledger.note("There is no power in the file. `meter=` joins a meter's log.")
             if self.jobs:
                 self._label(trace, self.jobs, ledger)
-            trace.identify(stated, self._options.machine)
+            labels = [stated, self._options.machine]
+            trace.identify(*labels)
+            trace.run.details = details | {"origin_ns": int(trace.origin_ns), "labels": labels}
             yield trace
         if trace is None:
             raise InputError(" ".join(["The file has no rows to import.", *ledger.notes]))
         if self.meter and not metered:
             raise self.meter.mismatch(trace)
+        if self.meter and clock:
+            self.meter.verify(clock)
 
     def _name(self, trace: Trace, source: FoundFile) -> str | None:
         """Set the run's labels, and return its workload unless that comes from the path."""
@@ -150,6 +173,6 @@ class FileImporter:
         for trace in self._formats[name].read(path, options, ledger):
             if trace.rows:
                 trace.run.source = trace.run.source or name
-                rows += len(trace.rows[0])
+                rows += trace.rows_read
                 yield trace
         ledger.rows = ledger.rows or rows  # a format that leaves none out need not count them

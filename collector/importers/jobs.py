@@ -2,8 +2,9 @@
 
 import itertools
 import re
-from collections import Counter
-from dataclasses import dataclass
+import zlib
+from collections import Counter, defaultdict
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -11,67 +12,64 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from collector.arrays import Array
-from collector.dataset import Dataset, Job
+from collector.dataset import Job, Span
 from collector.errors import InputError
 from collector.importers.cells import text
-from collector.importers.cells.dates import NO_TIME, parse_stamps, to_ns
+from collector.importers.cells.dates import NO_TIME, parse_stamps
 from collector.importers.cells.delimited import TableFile
 from collector.importers.ledger import Ledger, quoted
 from collector.importers.meaning.header import Header
 from collector.importers.meaning.quantities import words
 from collector.importers.meaning.roles import END, START
-from collector.options import AnyPath, checked
+from collector.importers.timing.trace import ZONE_SHIFTS_NS
 from collector.units import SECOND_NS, expand_hosts
 
 MAX_NODES_PER_JOB = 100_000
 _STILL_RUNNING = 2**62
 _NAMES = (r"workload( name)?", r"job ?name", r"benchmark|app|application|program|name", r"job")
+_JOB_ID = r"job ?id( ?raw)?"
+_DATE_ORDERS = ("dmy", "mdy")
+_MADE_UP = "~"  # begins the id of a job whose table has none
 _NODES = r"node ?list|nodes?|hosts?|hostname"
 
 
-@dataclass(frozen=True)
-class Labelling:
-    jobs: int  # in the table, without their steps
-    labelled: dict[str, int]  # run -> its labelled stretches
-    notes: list[str]
+def side_by_side(jobs: list[Job]) -> list[Job]:
+    """Single jobs as labels that do not overlap. Those that share a node become `a+b`, with ids `7,8`."""
+    changes = sorted(
+        (time, change, job.workload, job.job_id or "")
+        for job in jobs
+        for time, change in ((job.start_ns, 1), (job.end_ns, -1))
+    )
+    running, labels = Counter[tuple[str, str]](), list[Job]()
+    for (time, change, name, job_id), (until, *_) in itertools.pairwise(changes):
+        running += Counter({(name, job_id): change})
+        if not running or until == time:
+            continue
+        names, ids = zip(*sorted(running), strict=True)
+        label = Job(
+            start_ns=time, end_ns=until, workload="+".join(dict.fromkeys(names)), job_id=",".join(ids)
+        )
+        if labels and (labels[-1].end_ns, labels[-1].job_id) == (time, label.job_id):
+            label.start_ns = labels.pop().start_ns
+        labels.append(label)
+    return labels
 
 
-@checked
-def label_runs(
-    dataset: AnyPath,
-    jobs: AnyPath,
-    *,
-    workload: str | None = None,
-    timezone: str | None = None,
-    host: str | None = None,
-) -> Labelling:
-    """Label each run with the jobs that ran on its host meanwhile. Labels from other times are kept.
-
-    `workload` is the column of names. `host` is the node on which runs that name none were recorded.
-    """
-    store = Dataset(dataset)
-    table = JobTable(Path(jobs), workload, timezone)
-    changed, undated = [], 0
-    for run in store.runs():
-        if not run.started or not (span := run.span):
-            undated += 1
-        elif found := table.during(run.host or host, to_ns(run.started), span.start_ns, span.end_ns):
-            run.jobs = sorted([*found, *_apart_from(run.jobs, found)], key=lambda job: job.start_ns)
-            changed.append(run)
-    if not changed:
-        remedy = "Import the runs with `start=`." if undated else "Check `timezone=` and the node names."
-        raise InputError(f"No job in {jobs} overlaps a dated run on the same host. {remedy}")
-    for run in changed:
-        store.update(run)
-    table.ledger.count(undated, "Runs that have no date to match by")
-    return Labelling(len(table.names), {run.run_id: len(run.jobs) for run in changed}, table.ledger.notes)
+def apart(labels: list[Job]) -> list[Job]:
+    """The single jobs of labels with ids. Where the names do not pair off with them, each takes them all."""
+    jobs = []
+    for label in labels:
+        ids, names = (label.job_id or "").split(","), label.workload.split("+")
+        names = names if len(names) == len(ids) else [label.workload] * len(ids)
+        jobs += [
+            label.model_copy(update={"workload": name, "job_id": job_id})
+            for name, job_id in zip(names, ids, strict=True)
+        ]
+    return jobs
 
 
-def _apart_from(old: list[Job], new: list[Job]) -> list[Job]:
-    ends = np.array([job.end_ns for job in new])
-    following = np.searchsorted(ends, [job.start_ns for job in old], "right")
-    starts = [*(job.start_ns for job in new), _STILL_RUNNING]
-    return [job for job, n in zip(old, following, strict=True) if starts[n] >= job.end_ns]
+def is_made_up(job_id: str) -> bool:
+    return job_id.startswith(_MADE_UP)
 
 
 def _is_time(name: str) -> bool:
@@ -79,18 +77,22 @@ def _is_time(name: str) -> bool:
 
 
 class JobTable:
-    def __init__(self, path: Path, workload: str | None, timezone: str | None) -> None:
-        self.path, self.ledger = path, Ledger()
+    def __init__(self, path: Path, workload: str | None, timezone: str | None, dates: str | None) -> None:
+        if dates not in (None, *_DATE_ORDERS):
+            raise InputError(f"`dates=` cannot be {dates!r}. It should be 'dmy' or 'mdy'.")
+        self.path, self.ledger, self._dates = path, Ledger(), dates
         with text.naming(path):
             file = TableFile(path, ledger=self.ledger, is_text=lambda name: not _is_time(name))
             header = Header(file.whole(), file.units)
             names = _text(header, _column(header, workload, _NAMES, "JobName"))
-            start = self._times(header, _column(header, None, (START,), "Start"), timezone)
-            end = self._end(header, start, timezone)
+            starts = _column(header, None, (START,), "Start")
+            start, end = self._start_and_end(header, starts, timezone)
             nodes = header.label(None, _NODES)
             keep = self._usable(header, names, start, end)
             self.names, self._start, self._end_ns = [names[row] for row in keep], start[keep], end[keep]
             cells = _text(header, nodes) if nodes else []
+            ids = _ids(header, [names, _text(header, starts), cells or names])
+            self._ids = [ids[row] for row in keep]
             only_counts_nodes = all(map(str.isdigit, cells))
             lists = [] if only_counts_nodes else [cells[row] for row in keep]
             expanded = {it: _nodes_in(it) for it in set(lists)}
@@ -99,14 +101,46 @@ class JobTable:
         if cut := sorted({name for name in self.names if name.endswith("+")}):
             self.ledger.note(f"sacct cut these names short, which its option -P avoids: {quoted(cut)}.")
 
-    def _times(self, header: Header, name: str, timezone: str | None) -> Array:
+    def _start_and_end(self, header: Header, starts: str, timezone: str | None) -> tuple[Array, Array]:
+        if not header.label(None, END) and (elapsed := header.label(None, r"elapsed( ?raw)?")):
+            (start,) = self._times(header, [starts], timezone)
+            lengths = np.array([_elapsed_seconds(cell) for cell in _text(header, elapsed)]) * SECOND_NS
+            return start, np.where(start == NO_TIME, NO_TIME, start + lengths)
+        start, end = self._times(header, [starts, _column(header, None, (END,), "End")], timezone)
+        return start, np.where(end == NO_TIME, _STILL_RUNNING, end)
+
+    def _times(self, header: Header, names: list[str], timezone: str | None) -> list[Array]:
+        """A 13th in any of the columns settles for all whether the day comes first."""
+        if self._dates:
+            return [self._stamps(header, name, timezone, self._dates) for name in names]
+        readings, refusals = [], []
+        for order in _DATE_ORDERS:
+            try:
+                readings.append(np.array([self._stamps(header, name, timezone, order) for name in names]))
+            except InputError as error:
+                refusals.append(error)
+        if not readings:
+            raise refusals[0]
+        most = max((reading != NO_TIME).sum() for reading in readings)
+        first, *others = (reading for reading in readings if (reading != NO_TIME).sum() == most)
+        if others and len(rows := np.flatnonzero((first != others[0]).any(axis=0))):
+            example = _text(header, names[0])[rows[0]]
+            if not re.match(r"\d+\.\d+\.", example):  # which only countries that put the day first write
+                raise InputError(
+                    f"Day and month are ambiguous in {example!r}. "
+                    "Say which comes first with `dates='dmy'` or `dates='mdy'`."
+                )
+        return list(first)
+
+    def _stamps(self, header: Header, name: str, timezone: str | None, order: str) -> Array:
         cells = header.rows[name].combine_chunks()
+        unit = header.units[name]
+        symbol = unit.symbol if unit else None
         if pa.types.is_string(cells.type):
-            cells = pc.if_else(pc.equal(cells, "Unknown"), None, cells)
+            cells, symbol = pc.if_else(pc.is_in(cells, pa.array(["Unknown", "None"])), None, cells), order
         if cells.null_count == len(cells):
             return np.full(len(cells), NO_TIME)
-        unit = header.units[name]
-        stamps = parse_stamps(cells, name, unit.symbol if unit else None, timezone)
+        stamps = parse_stamps(cells, name, symbol, timezone)
         if not stamps.dated:
             raise InputError(
                 f"Column {name!r} needs whole dates, such as 2025-03-01T14:30:00, or Unix times."
@@ -117,16 +151,9 @@ class JobTable:
             )
         return stamps.ns
 
-    def _end(self, header: Header, start: Array, timezone: str | None) -> Array:
-        if not header.label(None, END) and (elapsed := header.label(None, r"elapsed( ?raw)?")):
-            lengths = np.array([_elapsed_seconds(cell) for cell in _text(header, elapsed)]) * SECOND_NS
-            return np.where(start == NO_TIME, NO_TIME, start + lengths)
-        end = self._times(header, _column(header, None, (END,), "End"), timezone)
-        return np.where(end == NO_TIME, _STILL_RUNNING, end)
-
     def _usable(self, header: Header, names: list[str], start: Array, end: Array) -> Array:
         is_step = np.isin(names, ["batch", "extern"])
-        if column := header.label(None, r"job ?id( ?raw)?"):
+        if column := header.label(None, _JOB_ID):
             ids = _text(header, column)
             jobs = {it for it in ids if "." not in it}
             is_step = np.array([it not in jobs and it.partition(".")[0] in jobs for it in ids])
@@ -141,25 +168,64 @@ class JobTable:
         return np.flatnonzero(keep)
 
     def during(self, host: str | None, zero_ns: int, start_ns: int, end_ns: int) -> list[Job]:
-        """The labels for a span of a clock that began at `zero_ns`. Jobs that share a node become `a+b`."""
+        """The labels for a span of a clock that began at `zero_ns`."""
         rows = np.flatnonzero((self._start < zero_ns + end_ns) & (self._end_ns > zero_ns + start_ns)).tolist()
-        if host is None and rows and len(self._all_nodes) > 1:
+        if rows and self.needs_a_host(host):
             raise InputError(
                 f"{self.path} covers several nodes, and the recording names no host. Name it with `host=`."
             )
         if host is not None and self._nodes:
-            rows = [row for row in rows if _short(host) in self._nodes[row]]
-        changes = sorted(
-            (min(max(int(times[row]) - zero_ns, start_ns), end_ns), change, self.names[row])
+            rows = [row for row in rows if short_name(host) in self._nodes[row]]
+        jobs = [
+            Job(
+                start_ns=max(int(self._start[row]) - zero_ns, start_ns),
+                end_ns=min(int(self._end_ns[row]) - zero_ns, end_ns),
+                workload=self.names[row],
+                job_id=self._ids[row],
+            )
             for row in rows
-            for times, change in ((self._start, 1), (self._end_ns, -1))
-        )
-        running, jobs = Counter[str](), []
-        for (time, change, name), (until, _, _) in itertools.pairwise(changes):
-            running += Counter({name: change})
-            if running and until > time:
-                jobs.append(Job(start_ns=time, end_ns=until, workload="+".join(sorted(running))))
-        return jobs
+        ]
+        return side_by_side(jobs)
+
+    def needs_a_host(self, host: str | None) -> bool:
+        return host is None and len(self._all_nodes) > 1
+
+    def shifts_onto_an_edge(self, times: list[int]) -> list[int]:
+        """The changes of zone that make one of these times the start or end of a job."""
+        if not times:
+            return []
+        shifts = np.array(ZONE_SHIFTS_NS)
+        meets = np.isin(np.add.outer(shifts, times), np.append(self._start, self._end_ns))
+        found: list[int] = shifts[meets.any(axis=1)].tolist()
+        return found
+
+    @cached_property
+    def _rows_of(self) -> dict[str | None, list[int]]:
+        rows: dict[str | None, list[int]] = defaultdict(list)
+        for row, job_id in enumerate(self._ids):
+            rows[job_id].append(row)
+        return rows
+
+    def lists(self, job: Job, zero_ns: int, run: Span) -> bool:
+        """Whether a run's label is of a job here, as read in some zone. Ids alone come round again."""
+        for row in self._rows_of.get(job.job_id, ()):
+            start, end = int(self._start[row]) - zero_ns, int(self._end_ns[row]) - zero_ns
+            if is_made_up(self._ids[row]) or (start < job.end_ns and end > job.start_ns):
+                return True
+            # An edge of the run hides the job's own.
+            for shift in ZONE_SHIFTS_NS:
+                is_end = job.start_ns > run.start_ns or min(end + shift, run.end_ns) == job.end_ns
+                if max(start + shift, run.start_ns) == job.start_ns and is_end:
+                    return True
+        return False
+
+
+def _ids(header: Header, columns: list[list[str]]) -> list[str]:
+    """The scheduler's, or else made from the cells as they are written, which no time zone changes."""
+    made_up = (f"{_MADE_UP}{zlib.crc32(repr(cells).encode()):08x}" for cells in zip(*columns, strict=True))
+    name = header.label(None, _JOB_ID)
+    stated = _text(header, name) if name else itertools.repeat("")
+    return [job_id.replace(",", ";") or other for job_id, other in zip(stated, made_up, strict=False)]
 
 
 def _column(header: Header, spec: str | None, patterns: tuple[str, ...], usual: str) -> str:
@@ -184,7 +250,7 @@ def _elapsed_seconds(cell: str) -> int:
     return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
 
 
-def _short(host: str) -> str:
+def short_name(host: str) -> str:
     """Without user, port or domain."""
     name = host.rpartition("@")[2].partition(":")[0].casefold()
     return name if re.fullmatch(r"[\d.]+", name) else name.partition(".")[0]
@@ -195,4 +261,4 @@ def _nodes_in(hostlist: str) -> frozenset[str]:
         raise InputError(
             f"The node list {hostlist!r:.60} is cut short. Print it whole with sacct's option -P."
         )
-    return frozenset(map(_short, expand_hosts(hostlist.replace("None assigned", ""), MAX_NODES_PER_JOB)))
+    return frozenset(map(short_name, expand_hosts(hostlist.replace("None assigned", ""), MAX_NODES_PER_JOB)))

@@ -13,20 +13,19 @@ from collector.importers.cells import text
 from collector.importers.cells.dates import to_datetime
 from collector.importers.formats import table
 from collector.importers.ledger import Ledger
+from collector.importers.meter_clock import ClockCheck
 from collector.importers.options import NONE, ImportOptions
-from collector.importers.timing.trace import Trace
-from collector.units import format_duration
-
-_STREAM = "meter"
+from collector.importers.timing.trace import METER_STREAM, Trace
+from collector.units import SECOND_NS, format_duration
 
 
 class MeterLog:
     """Both streams keep their own rows, so nothing is resampled until a table is asked for."""
 
-    def __init__(self, path: Path, options: ImportOptions) -> None:
-        self.path, self.ledger = path, Ledger()
+    def __init__(self, path: Path, options: ImportOptions, timezone: str | None) -> None:
+        self.path, self.ledger, self._has_own_zone = path, Ledger(), timezone is not None
         with text.naming(path):
-            traces = _read(path, options, self.ledger)
+            traces = _read(path, replace(options, timezone=timezone or options.timezone), self.ledger)
         self._dated = traces[0].dated
         (sensor,) = traces[0].run.sensors.values()
         self._sensor = sensor.model_copy(update={"period_ns": None})  # each run has its own
@@ -48,7 +47,7 @@ class MeterLog:
 
     def join(self, trace: Trace, ledger: Ledger) -> bool:
         """Add the readings that overlap the trace, as its primary sensor. False if there are none."""
-        if any(rows.stream == _STREAM for rows in trace.rows):
+        if any(rows.stream == METER_STREAM for rows in trace.rows):
             raise InputError("The file has a meter's readings of its own. Leave out `meter=`.")
         if trace.run.time == "none":
             raise InputError("The counters have no time axis to join the meter by. Name one with `time=`.")
@@ -76,11 +75,25 @@ class MeterLog:
             trace.add(Stream(columns=columns), self._gauges.take(rows).shifted(-trace.origin_ns))
         return True
 
+    def new_check(self) -> ClockCheck:
+        return ClockCheck(self._power)
+
+    def verify(self, check: ClockCheck) -> None:
+        """Logs that are hours apart still overlap if they are long, and would pair the wrong rows."""
+        if self._dated and (found := check.lead(by_ends=not self._has_own_zone)):
+            lead_ns, evidence = found
+            raise InputError(
+                f"The meter's clock is {abs(lead_ns) / (3600 * SECOND_NS):g} h "
+                f"{'ahead of' if lead_ns > 0 else 'behind'} the counters': {evidence}. "
+                "Give the zone of dates that state none with `timezone=`, or the meter's own with "
+                "`meter_timezone=`."
+            )
+
     def mismatch(self, trace: Trace) -> InputError:
         return InputError(
             f"The counters cover {self._span(*trace.span_ns)} and the meter "
             f"{self._span(self._power.start[0], self._power.stop[-1])}, which do not overlap. "
-            "Check `timezone=`, or give the counters' start with `start=`."
+            "Check `timezone=` and `meter_timezone=`, or give the counters' start with `start=`."
         )
 
     def close(self) -> None:
@@ -113,4 +126,4 @@ def _joined(traces: list[Trace], *, is_power: bool) -> Rows:
     keys = zip(*((it.index, it.start, it.stop) for it in parts), strict=True)
     index, start, end = map(np.concatenate, keys)
     values = {name: np.concatenate([it.values[name] for it in parts]) for name in parts[0].values}
-    return Rows(_STREAM, parts[0].label, index, start, end, values)
+    return Rows(METER_STREAM, parts[0].label, index, start, end, values)

@@ -16,7 +16,9 @@ def test_the_same_thing_twice_adds_nothing(save, tmp_path):
     assert len(import_paths(save(trace(5), "fft.csv"), tmp_path / "d").runs) == 1
     copy = save(gzip.compress(trace(5).replace(",", ";").encode()), "elsewhere/copy.csv.gz")
     assert import_paths(copy, tmp_path / "d").files[0].status == "present"
-    assert len(import_paths(copy, tmp_path / "d", counts="rates").runs) == 1
+    assert "from fft.csv" in import_paths(copy, tmp_path / "d").files[0].notes[0]
+    with pytest.raises(InputError, match="'cycles' is now a rate"):
+        import_paths(save(trace(5), "fft.csv"), tmp_path / "d", counts="rates")
 
 
 def test_a_bad_file_among_good_ones(save, wattrig, tmp_path):

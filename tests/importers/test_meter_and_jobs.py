@@ -1,3 +1,6 @@
+import random
+from datetime import datetime, timedelta
+
 import pytest
 
 from collector.errors import InputError
@@ -108,3 +111,58 @@ def test_the_meters_log_is_read_once_and_shares_the_name_of_the_time(load, save,
 def test_a_misspelt_keyword_of_labelling_gets_a_suggestion():
     with pytest.raises(InputError, match="Did you mean 'timezone'"):
         label_runs("dataset", "jobs.txt", time_zone="UTC")
+
+
+def day_of_logs(save, *, off_by_minutes, busy, meter_minutes=range(1, 601)):
+    """Ten hours of counters, and a meter that follows `busy` with some noise."""
+    dice, midnight = random.Random(1), datetime(2025, 3, 14)
+    counters = "".join(f"{1741910400 + 60 * n},{1000 + 1000 * busy(n)}\n" for n in range(1, 601))
+    meter = "".join(
+        f"{midnight + timedelta(minutes=n + off_by_minutes)},{100 + 80 * busy(n) + dice.random():.1f}\n"
+        for n in meter_minutes
+    )
+    return {"source": "time,cycles\n" + counters, "meter": save("time,watts\n" + meter, "meter.csv")}
+
+
+def jobs_of_a_day(minute):
+    return random.Random(minute // 7).random()
+
+
+@pytest.mark.parametrize(
+    ("minutes", "zone", "cause"),
+    [
+        (60, "Europe/Paris", "1 h ahead"),
+        (-180, "America/Sao_Paulo", "3 h behind"),
+        (330, "Asia/Kolkata", "5.5 h"),
+    ],
+)
+@pytest.mark.parametrize(
+    ("busy", "meter_minutes", "evidence"),
+    [
+        (jobs_of_a_day, range(-900, 1700), "follows 'cycles'"),
+        (lambda _: 1, range(-1, 603), "begins and ends"),
+    ],
+)
+def test_a_meter_that_is_hours_off_but_overlaps(
+    load, save, minutes, zone, cause, busy, meter_minutes, evidence
+):
+    logs = day_of_logs(save, off_by_minutes=minutes, busy=busy, meter_minutes=meter_minutes)
+    with pytest.raises(InputError, match=f"{cause}.*{evidence}.*`timezone=`"):
+        load(**logs)
+    for option in ("timezone", "meter_timezone"):
+        rows = load(**logs, **{option: zone}).frame()
+        assert (rows.power_w - 100 - 80 * (rows.cycles / 1000 - 1)).between(-0.1, 1.1).sum() == 600
+
+
+@pytest.mark.parametrize(
+    ("busy", "meter_minutes"),
+    [
+        (jobs_of_a_day, range(61, 661)),  # started and stopped an hour later, as its power shows
+        (lambda minute: minute % 60 < 20, range(-900, 1700)),  # the same job every hour
+        (lambda minute: abs(minute - 200) / 600, range(-900, 1700)),
+        (lambda _: 1, range(-900, 1700)),
+        (lambda _: 1, range(61, 601)),
+    ],
+)
+def test_a_meter_on_time_is_not_refused(load, save, busy, meter_minutes):
+    assert load(**day_of_logs(save, off_by_minutes=0, busy=busy, meter_minutes=meter_minutes)).file.runs

@@ -43,7 +43,10 @@ def test_bsc_servers_keep_every_row(load, shared_data):
     folder = shared_data / "measured/bsc-servers"
     loaded = load(folder, counts="rates")
     for machine in ("xeon-e5-2650", "opteron-6140"):
-        source = pd.concat(map(pd.read_csv, (folder / machine).glob("*.csv")))
+        files = [pd.read_csv(path).dropna(axis=1) for path in (folder / machine).glob("*.csv")]
+        source = pd.concat(files, keys=range(len(files)), join="inner")
+        # Where one benchmark's file ends with the row that begins the next one's, it counts once.
+        source = source[~source.duplicated() | source.reset_index(level=0).duplicated().to_numpy()]
         rows = loaded.frame(machines=[machine], features=["instructions"])
         assert rows.workload.nunique() == 8
         np.testing.assert_allclose(np.sort(rows.power_w), np.sort(source.powerWatts))

@@ -1,7 +1,7 @@
 """A run in memory: what every format produces, and how it is identified and stored."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -12,6 +12,12 @@ from collector.dataset.writer import RunWriter
 from collector.errors import InputError
 from collector.importers.cells.dates import to_datetime
 from collector.importers.timing.timeline import usual_length
+from collector.units import SECOND_NS
+
+METER_STREAM = "meter"
+# What a wrong time zone can do to a date. A whole day is left out, since much else recurs daily.
+ZONE_STEP_NS = 900 * SECOND_NS
+ZONE_SHIFTS_NS = range(-95 * ZONE_STEP_NS, 96 * ZONE_STEP_NS, ZONE_STEP_NS)
 
 
 def column_name(name: str) -> str:
@@ -27,6 +33,8 @@ class Trace:
     dated: bool = False  # that clock is Unix time
     dated_by_heading: bool = False  # the rows count from their own start, so `start=` may correct the date
     labelled: bool = False  # the file itself says which workload ran
+    lines: int | None = None  # how many of the ledger's rows it holds, if not one for each row of a stream
+    dated_by_option: bool = field(default=False, init=False)
     rows: list[Rows] = field(default_factory=list, init=False)
 
     def add(self, declared: Stream | Sensor, rows: Rows) -> None:
@@ -45,6 +53,16 @@ class Trace:
             self.run.counters.setdefault(rows.stream, declared)
         self.rows.append(rows)
 
+    def with_rows(self, kept: list[Rows]) -> "Trace":
+        """A copy that has only these of its rows."""
+        trace = replace(self, run=self.run.model_copy(deep=True))
+        trace.rows = [rows for rows in kept if len(rows)]
+        return trace
+
+    @property
+    def rows_read(self) -> int:
+        return len(self.rows[0]) if self.lines is None else self.lines
+
     @property
     def span_ns(self) -> tuple[int, int]:
         """On the file's clock."""
@@ -57,6 +75,7 @@ class Trace:
         if self.run.time == "none" or (self.dated and not self.dated_by_heading):
             raise InputError("`start=` is for files that count time from their own start, and this does not.")
         self.origin_ns, self.dated = zero_ns + (0 if self.dated else self.origin_ns), True
+        self.dated_by_option = True
 
     def identify(self, *labels: str | None) -> None:
         identity = [self._digest(), self.origin_ns, self.run.host, *labels]

@@ -57,7 +57,6 @@ def import_paths(
     dataset: AnyPath,
     *,
     mapping: AnyPath | None = None,
-    dates: str | None = None,
     meter_timezone: str | None = None,
     replace: bool = False,
     distinct: bool = False,
@@ -67,8 +66,7 @@ def import_paths(
 
     `mapping` is a TOML file of options, which those given here override. A file that cannot be read is
     listed in `failed` and the others are still imported; if none can be, that is an `InputError`.
-    `dates` is `dmy` or `mdy`, for a job table in which either could come first. `meter_timezone` is
-    the zone of the meter's dates, where it is not that of the other files.
+    `meter_timezone` is the zone of the meter's dates, where it is not that of the other files.
 
     Rows that the dataset has already are not added again, and a file that contradicts them is refused.
     With `replace`, the file's reading takes their place. With `distinct`, the files are other measurements,
@@ -78,7 +76,7 @@ def import_paths(
         raise InputError("`replace=True` and `distinct=True` exclude each other. Give one.")
     options = settled(options, Path(mapping) if mapping else None)
     given = list(map(Path, several(paths)))
-    importer = FileImporter(Path(dataset), options, ImportRules(dates, meter_timezone, replace, distinct))
+    importer = FileImporter(Path(dataset), options, ImportRules(meter_timezone, replace, distinct))
     tables = [table for table in (importer.meter, importer.jobs) if table]
     found = _find(given, {table.path.resolve() for table in tables})
     files = [_import(item, importer, options) for item in with_progress(found, "files")]

@@ -7,7 +7,6 @@ import typer
 
 from collector.cli._flags import JsonOption, with_flags
 from collector.cli._output import remark, show
-from collector.cli.label import DatesOption
 from collector.importers.options import ImportOptions
 from collector.units import counted
 
@@ -30,7 +29,6 @@ def command(
     mapping: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A TOML file that holds any of these options.")
     ] = None,
-    dates: DatesOption = None,
     meter_timezone: Annotated[
         str | None, typer.Option(metavar="ZONE", help="Of the meter's dates. Default: as --timezone.")
     ] = None,
@@ -49,7 +47,6 @@ def command(
         paths,
         output,
         mapping=mapping,
-        dates=dates,
         meter_timezone=meter_timezone,
         replace=replace,
         distinct=distinct,

@@ -8,10 +8,6 @@ from collector.cli._flags import DatasetArgument, JsonOption, assignments
 from collector.cli._output import remark, show
 from collector.errors import InputError
 
-DatesOption = Annotated[
-    str | None, typer.Option(metavar="dmy|mdy", help="Whether the job table has the day or the month first.")
-]
-
 
 def command(
     dataset: DatasetArgument,
@@ -28,7 +24,9 @@ def command(
     host: Annotated[
         str | None, typer.Option(metavar="NAME", help="The node, for runs that name no host.")
     ] = None,
-    dates: DatesOption = None,
+    dates: Annotated[
+        str | None, typer.Option(metavar="dmy|mdy", help="Day or month first, where dates leave a doubt.")
+    ] = None,
     clear: Annotated[bool, typer.Option("--clear", help="First remove all job labels.")] = False,
     rename: Annotated[
         list[str] | None, typer.Option(metavar="OLD=NEW", help="Rename a job or workload; repeatable.")

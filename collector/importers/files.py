@@ -9,7 +9,8 @@ from itertools import chain, compress
 from pathlib import Path
 from typing import Literal
 
-from collector.dataset import Dataset
+from collector.dataset import Dataset, Run, Sensor, Stream
+from collector.dataset.doubts import losses, wrong_unit
 from collector.dataset.writer import RunWriter
 from collector.errors import InputError
 from collector.importers.cells import text
@@ -55,10 +56,25 @@ class FoundFile:
 class ImportRules:
     """What `import_paths` is told besides how to read its files."""
 
-    dates: str | None = None
     meter_timezone: str | None = None
     replace: bool = False
     distinct: bool = False
+
+
+def _screen(runs: list[Run], ledger: Ledger) -> None:
+    """Report what the writer found impossible. If that is most of the file, a unit is wrong."""
+
+    def rows(run: Run) -> int:
+        return sum(it.summary.rows for it in (*run.counters.values(), *run.sensors.values()))
+
+    # The few rows by which a log has grown say nothing of its units.
+    wrong = [(run, fault) for run in runs if "continues" not in run.details and (fault := wrong_unit(run))]
+    if 2 * sum(rows(run) for run, _ in wrong) > sum(map(rows, runs)):
+        raise InputError(f"{wrong[0][1]} Give a column's unit as in `power='NAME:mW'`.")
+    for run in runs:
+        streams: list[Stream | Sensor] = [*run.counters.values(), *run.sensors.values()]
+        for name, (lost, _) in (loss for stream in streams for loss in losses(stream).items()):
+            ledger.count(lost, f"Impossible values of {name}, stored as missing")
 
 
 class FileImporter:
@@ -67,7 +83,7 @@ class FileImporter:
         self._formats = candidates(options.format)
         self.meter = MeterLog(Path(options.meter), options, rules.meter_timezone) if options.meter else None
         self.jobs = (
-            JobTable(Path(options.jobs), None, options.timezone, rules.dates) if options.jobs else None
+            JobTable(Path(options.jobs), None, options.timezone, options.dates) if options.jobs else None
         )
         self._start_ns = parse_moment(options.start, options.timezone) if options.start else None
         self._options, self._rules = options, rules
@@ -91,6 +107,7 @@ class FileImporter:
             writers = self._stage(filter(None, admitted), stack, pool)
             if reconciler.was_misled:
                 return self.add(source, reconciler.reserved)
+            _screen([writer.run for writer in writers], ledger)
             # Stored rows go before their successors come: a kill in between must not leave both.
             reconciler.settle()
             for writer in writers:

@@ -149,8 +149,14 @@ class Holdings:
         folder = self.dataset.folder(run_id)
         aside = folder.with_name(_SET_ASIDE + run_id)
         if trace.rows:
+            streams = trace.run.counters, trace.run.sensors
+            tallies = [{name: it.summary.impossible for name, it in each.items()} for each in streams]
             with self.dataset.write(trace.run) as writer:
                 trace.write(writer)
+                # What was made missing the first time cannot be counted again.
+                for each, before in zip(streams, tallies, strict=True):
+                    for name, stream in each.items():
+                        stream.summary.impossible = before[name] or stream.summary.impossible
                 folder.rename(aside)
                 try:
                     writer.commit()

@@ -4,6 +4,7 @@ import itertools
 import re
 import zlib
 from collections import Counter, defaultdict
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -110,27 +111,29 @@ class JobTable:
         return start, np.where(end == NO_TIME, _STILL_RUNNING, end)
 
     def _times(self, header: Header, names: list[str], timezone: str | None) -> list[Array]:
+        order = self._dates or self._order(header, names)
+        if not timezone and any(name not in header.numeric for name in names):
+            self.ledger.note(
+                "Times that state no zone were read in this machine's. `timezone=` sets another."
+            )
+        return [self._stamps(header, name, timezone, order) for name in names]
+
+    def _order(self, header: Header, names: list[str]) -> str:
         """A 13th in any of the columns settles for all whether the day comes first."""
-        if self._dates:
-            return [self._stamps(header, name, timezone, self._dates) for name in names]
-        readings, refusals = [], []
+        readings = {}
         for order in _DATE_ORDERS:
-            try:
-                readings.append(np.array([self._stamps(header, name, timezone, order) for name in names]))
-            except InputError as error:
-                refusals.append(error)
-        if not readings:
-            raise refusals[0]
-        most = max((reading != NO_TIME).sum() for reading in readings)
-        first, *others = (reading for reading in readings if (reading != NO_TIME).sum() == most)
-        if others and len(rows := np.flatnonzero((first != others[0]).any(axis=0))):
+            with suppress(InputError):  # if neither order reads, the first says why later
+                readings[order] = np.array([self._stamps(header, name, "UTC", order) for name in names])
+        known = {order: (reading != NO_TIME).sum() for order, reading in readings.items()}
+        best = [order for order in known if known[order] == max(known.values())]
+        if len(best) > 1 and len(rows := np.flatnonzero(np.not_equal(*readings.values()).any(axis=0))):
             example = _text(header, names[0])[rows[0]]
             if not re.match(r"\d+\.\d+\.", example):  # which only countries that put the day first write
                 raise InputError(
                     f"Day and month are ambiguous in {example!r}. "
                     "Say which comes first with `dates='dmy'` or `dates='mdy'`."
                 )
-        return list(first)
+        return (best or _DATE_ORDERS)[0]
 
     def _stamps(self, header: Header, name: str, timezone: str | None, order: str) -> Array:
         cells = header.rows[name].combine_chunks()
@@ -144,10 +147,6 @@ class JobTable:
         if not stamps.dated:
             raise InputError(
                 f"Column {name!r} needs whole dates, such as 2025-03-01T14:30:00, or Unix times."
-            )
-        if name not in header.numeric and not timezone:
-            self.ledger.note(
-                "Times that state no zone were read in this machine's. `timezone=` sets another."
             )
         return stamps.ns
 

@@ -30,7 +30,7 @@ from collector.importers.timing.trace import ZONE_SHIFTS_NS, ZONE_STEP_NS, Trace
 from collector.units import SECOND_NS, counted, format_duration
 
 _LIKELY = 3  # digits of agreement that suffice within one file that has no clock to go by
-_CLOCK_OPTIONS = ("timezone", "start", "time", "duration")
+_CLOCK_OPTIONS = ("timezone", "start", "time", "duration", "dates")
 _LABEL_OPTIONS = ("label", "machine", "counters", "host", "jobs")
 _SPACING_NS = 60 * SECOND_NS  # how far rows that were spaced evenly may move as their log grows
 _ROWS_SAMPLED = 40

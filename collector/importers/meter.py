@@ -107,7 +107,7 @@ class MeterLog:
 
 def _read(path: Path, options: ImportOptions, ledger: Ledger) -> list[Trace]:
     """With those of the options that can be about a meter."""
-    shared = ("power", "frequency", "voltage", "domain", "decimal", "timezone")
+    shared = ("power", "frequency", "voltage", "domain", "decimal", "timezone", "dates", "encoding")
     own = ImportOptions(**{name: getattr(options, name) for name in shared})
     own = replace(own, time=options.meter_time, workload=NONE, core=NONE, counts="rates")
     traces = list(table.read(path, own, ledger, likely_time=None if own.time else options.time))

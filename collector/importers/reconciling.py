@@ -211,7 +211,13 @@ class Reconciler:
         metered[ours[_meter_rows_kept(repeat.old, old, outdated)[theirs]]] = False
 
     def _take_over(self, trace: Trace, repeats: list[Repeat]) -> None:
-        """Job labels go with their rows, unless these have moved in time."""
+        """Job labels go with their rows, unless these have moved in time. So does an exclusion of all."""
+        if all(repeat.run.excluded for repeat in repeats):
+            trace.run.excluded = True
+            if reason := repeats[0].run.details.get("excluded_for"):
+                trace.run.details["excluded_for"] = reason
+        elif any(repeat.run.excluded for repeat in repeats):
+            self.ledger.note("Some of the rows were excluded, and are in tables again.")
         jobs = []
         for repeat in [] if trace.run.jobs else repeats:
             shift = repeat.shift_ns

@@ -108,3 +108,11 @@ def test_progress_is_logged(save, load, caplog):
     with caplog.at_level("DEBUG", "wattrig"):
         load([save(trace(5), "a.csv"), save(trace(6), "b.csv")])
     assert [record.progress[:3] for record in caplog.records] == [("files", done, 2) for done in range(3)]
+
+
+def test_impossible_values_are_counted_and_a_wrong_unit_is_refused(load):
+    assert (
+        "Impossible values of node:total, stored as missing: 1." in load(trace(5) + "41,4e6,1\n").file.notes
+    )
+    with pytest.raises(InputError, match="Is the unit right"):
+        load(trace(5000), power="watts:kW")

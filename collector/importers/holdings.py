@@ -131,8 +131,7 @@ class Holdings:
         run = self.dataset.run(run_id)
         origin_ns = to_ns(run.started) if run.started else 0
         trace = Trace(run, run.details.get("origin_ns", origin_ns), dated=bool(run.started))
-        streams: list[tuple[str, Stream | Sensor]] = [*run.counters.items(), *run.sensors.items()]
-        for name, stream in streams:
+        for name, stream in _streams(run):
             trace.rows += self._rows(run_id, name, stream)
         return Outline(trace)
 
@@ -149,14 +148,12 @@ class Holdings:
         folder = self.dataset.folder(run_id)
         aside = folder.with_name(_SET_ASIDE + run_id)
         if trace.rows:
-            streams = trace.run.counters, trace.run.sensors
-            tallies = [{name: it.summary.impossible for name, it in each.items()} for each in streams]
+            before = _streams(trace.run)
             with self.dataset.write(trace.run) as writer:
                 trace.write(writer)
                 # What was made missing the first time cannot be counted again.
-                for each, before in zip(streams, tallies, strict=True):
-                    for name, stream in each.items():
-                        stream.summary.impossible = before[name] or stream.summary.impossible
+                for (_, old), (_, new) in zip(before, _streams(trace.run), strict=True):
+                    new.summary.impossible = old.summary.impossible or new.summary.impossible
                 folder.rename(aside)
                 try:
                     writer.commit()
@@ -180,6 +177,10 @@ class Holdings:
         stage = new_stage(self.dataset.path)
         folder.rename(stage / "run")
         shutil.rmtree(stage)
+
+
+def _streams(run: Run) -> list[tuple[str, Stream | Sensor]]:
+    return [*run.counters.items(), *run.sensors.items()]
 
 
 def _code(place: str | None) -> int:

@@ -237,7 +237,7 @@ def test_a_published_run_without_its_snapshots(shared_data, dataset, tmp_path):
     run = imported(folder, dataset)
     assert len(counts(dataset, run, "instructions_count")) == 1
     assert not run.sensors
-    assert "not that of the region of interest" in run.notes[1]
+    assert "not that of the region of interest" in run.notes[-1]
 
 
 def test_files_that_only_label_may_be_absent_or_hostile(result, dataset, tmp_path):

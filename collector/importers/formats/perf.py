@@ -43,7 +43,7 @@ def read(path: Path, options: ImportOptions, ledger: Ledger) -> Iterator[Trace]:
         raise text.NotATrace("Found no counts as perf stat prints them. Check `format=`.")
     if options.power:
         options = replace(options, power=_domain(options.power) or options.power)
-    for recording in perf_stat.read(_blocks(path, options), dialect, least_lines=LINES_PER_RUN):
+    for recording in perf_stat.read(_blocks(path, dialect, options), dialect, least_lines=LINES_PER_RUN):
         ledger.rows += recording.lines + recording.damaged_lines
         ledger.leave_out(recording.damaged_lines, "having a count that cannot be read")
         ledger.count(recording.other_lines, "Lines that are not counts, such as the program's own output")
@@ -59,7 +59,7 @@ def _dialect(path: Path, head: bytes) -> Dialect | None:
     return _detect(without_stamps(sample) if is_stamped(head) else sample)
 
 
-def _blocks(path: Path, options: ImportOptions) -> Iterator[bytes]:
+def _blocks(path: Path, dialect: Dialect, options: ImportOptions) -> Iterator[bytes]:
     """Where lines are stamped, the first stamp of each invocation becomes the heading that dates it."""
     if not is_stamped(b"".join(text.head(path))):
         yield from text.blocks(path)
@@ -68,7 +68,7 @@ def _blocks(path: Path, options: ImportOptions) -> Iterator[bytes]:
     for block in text.blocks(path):
         lines = []
         for stamp, line in stamped_lines([block]):
-            if time := _INTERVAL_END.match(line):
+            if dialect.timed and (time := _INTERVAL_END.match(line)):
                 if float(time[1]) < previous and re.match(r"\d{4}", stamp):
                     start_us = parse_moment(stamp, options.timezone) // 1000 - round(float(time[1]) * 1e6)
                     lines.append(b"# started on %d.%06d" % divmod(start_us, 10**6))

@@ -228,3 +228,18 @@ def test_a_model_whose_counters_the_machine_lacks_is_refused(wattrig, tmp_path):
 )
 def test_bad_options_are_refused_before_connecting(options, wattrig, clock_model):
     assert wattrig("watch", clock_model, *options, status=2).err.startswith("Error: ")
+
+
+def test_at_another_voltage_every_estimate_is_out_of_range(tmp_path, caplog):
+    model, journal = line(), save_journal(tmp_path / "j", steady())
+    model.trained_on.operating_range = {"voltage_v": (1.4, 1.4)}
+    for volts, percent in ((None, 0), (1.4, 0), (1.0, 100)):
+        assert [each.out_of_range_percent for each in replay(model, journal, voltage_v=volts)] == [percent]
+    assert caplog.text.count("The voltage was 1.4 V in training, and is 1 V here.") == 1
+
+
+def test_on_a_machine_of_another_size_every_estimate_is_out_of_range(tmp_path):
+    model, journal = line(level="machine", domain="node"), save_journal(tmp_path / "j", steady() // 4)
+    for cpus, percent in (("4", 0), ("64", 100)):
+        model.trained_on.conditions = {"number of CPUs": [cpus]}
+        assert [each.out_of_range_percent for each in replay(model, journal)] == [percent]

@@ -1,11 +1,18 @@
-"""What the commands that train and apply models share: their errors, as text and as JSON."""
+"""What the commands that train and apply models share: options, and errors as text and as JSON."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+import typer
 
 from collector.cli._output import columns
 
 if TYPE_CHECKING:
     from collector.modeling import Errors, Evaluation
+
+PoolOption = Annotated[
+    bool,
+    typer.Option("--pool", help="Fit one model even to machines or settings that the features cannot see."),
+]
 
 _MOST_WORKLOADS_SHOWN = 20
 
@@ -36,7 +43,7 @@ def errors_text(title: str, evaluation: "Evaluation") -> str:
             f"{evaluation.interval_coverage_percent:.1f} % of these rows are within the model's interval."
         )
     if evaluation.out_of_range_percent:
-        text.append(f"{evaluation.out_of_range_percent:.1f} % have a feature outside its training range.")
+        text.append(f"{evaluation.out_of_range_percent:.1f} % are outside what the model was trained on.")
     if evaluation.unscored_rows:
         text.append(f"{evaluation.unscored_rows:,} more rows have no estimate, and are not scored.")
     return "\n".join(text)

@@ -27,8 +27,10 @@ def command(
     lines = [f"Wrote {result.rows:,} rows to {result.table}."]
     if result.out_of_range_rows:
         lines.append(
-            f"{result.out_of_range_rows:,} have a feature outside its training range, and are flagged."
+            f"{result.out_of_range_rows:,} are outside what the model was trained on, and are flagged."
         )
+    if result.distrusted_rows:
+        lines.append(f"{result.distrusted_rows:,} are not trusted: they are flagged, and have no power_w.")
     if result.missing_rows:
         lines.append(f"{result.missing_rows:,} lack a counter, and have no estimate.")
     show(vars(result), "\n".join(lines), as_json=as_json)

@@ -11,6 +11,7 @@ from collector.cli._flags import (
     comma_list,
     with_flags,
 )
+from collector.cli._modeling import PoolOption
 from collector.cli._output import columns, show
 from collector.dataset.query import Query
 
@@ -35,6 +36,7 @@ def command(
         Literal["fast", "paper"], typer.Option(help="paper: as Sagi et al., with 100 fits an architecture.")
     ] = "fast",
     holdout: HoldoutOption = None,
+    pool: PoolOption = False,
     seed: Annotated[int, typer.Option(help="Decides the holdout, the folds and all that is drawn.")] = 0,
     jobs: Annotated[
         int | None, typer.Option("-j", "--jobs", help="Workers. [default: one per CPU, or 50 with Slurm]")
@@ -58,6 +60,7 @@ def command(
         generations=generations,
         protocol=protocol,
         holdout=comma_list(holdout),
+        pool=pool,
         seed=seed,
         jobs=jobs,
         slurm=assignments((each.partition("=")[::2] for each in comma_list(slurm)), "--slurm")

@@ -12,7 +12,7 @@ from collector.cli._flags import (
     comma_list,
     with_flags,
 )
-from collector.cli._modeling import errors_json, errors_text
+from collector.cli._modeling import PoolOption, errors_json, errors_text
 from collector.cli._output import columns, remark, show
 from collector.dataset.query import Query
 from collector.modeling.settings import FitSettings
@@ -35,6 +35,7 @@ def command(
     steady_state: Annotated[
         bool, typer.Option("--steady-state", help="Do not train on the ramps at the ends of each run.")
     ] = False,
+    pool: PoolOption = False,
     protocol: Annotated[
         Literal["fast", "paper"], typer.Option(help="paper: as Sagi et al., to the letter.")
     ] = "fast",
@@ -54,6 +55,7 @@ def command(
         holdout=comma_list(holdout),
         protocol=protocol,
         steady_state=steady_state,
+        pool=pool,
         settings=settings,
         query=query,
     )

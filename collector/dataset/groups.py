@@ -1,7 +1,8 @@
-"""The pieces that no split may cut: a workload, or without labels a host or a block of time."""
+"""The pieces that no split may cut: a workload with its repeats, or else a host or a block of time."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,10 +10,35 @@ import pyarrow as pa
 
 from collector.arrays import Codes, Integers
 from collector.dataset.schema import Run
+from collector.dataset.selection import workload_matches
 from collector.privacy import without_paths
 
 TIME_BLOCKS = 12
 _FEWEST_HOSTS = 4  # with fewer, a whole host is too much to hold out
+
+_GAP = r"[-_. /#@]"
+_CLOCK = r"[0-2]\d[-_.:h]?[0-5]\d(?:[-_.:m]?[0-5]\d(?:[.,]\d+)?s?)?(?:z|[+]\d\d:?\d\d)?"
+_DATE = r"20\d\d[-_.]?[01]\d[-_.]?[0-3]\d|[0-3]\d[-_.][0-3]\d[-_.]20\d\d"
+_REPEAT_WORD = (
+    r"(?:re)?run|rep(?:eat|etition|lica(?:te)?)?|trial|iter(?:ation)?|(?:re)?try|take|attempt|round|pass|seed"
+    r"|day|session"
+)
+_REPEAT_MARK = re.compile(
+    rf"(?:^|{_GAP}+)(?:(?:{_REPEAT_WORD})[-_ #]?\d+|r\d\d?|(?:{_DATE})(?:[-_t ]?{_CLOCK})?"
+    rf"|1\d{{9}}(?:\d{{3}})?|\d\d:\d\d:\d\d)(?={_GAP}|$)| ?\(\d+\)$",
+    re.IGNORECASE,
+)
+# What may number a repeat, or belong to a name: fft_1, 01-fft and fft2, but also 401.bzip2 and stream_copy.
+_NUMBERINGS = (
+    re.compile(rf"(?:{_GAP}+(?:v?\d+|copy|again|{_REPEAT_WORD}))+$", re.IGNORECASE),
+    re.compile(r"(?:(?<=/)|^)\d+[-_. ]"),
+    re.compile(r"(?<=[a-z]{2})\d\d?$", re.IGNORECASE),
+)
+_NO_PROGRAM = re.compile(
+    r"(?:.*/)?(?:job|slurm|task|run|workload|bench(?:mark)?|app|prog(?:ram)?|test|case|exp(?:eriment)?|sim"
+    r"|kernel|phase|step|trace|log|data|out(?:put)?|results?|file|host|node|[\W\d_]*)",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -55,8 +81,9 @@ class Grouping:
     def __init__(self, runs: Sequence[Run]) -> None:
         self._runs = {run.run_id: number for number, run in enumerate(runs)}
         workloads = _workloads(runs)
-        self.groups = list(workloads.values()) if len(workloads) > 1 else []
-        self._workloads = {label: number for number, label in enumerate(workloads) if self.groups}
+        places = {group: number for number, group in enumerate(dict.fromkeys(workloads.values()))}
+        self.groups = list(places) if len(places) > 1 else []
+        self._workloads = {label: places[group] for label, group in workloads.items() if self.groups}
         loose = [run for run in runs if not (self.groups and run.workload)]
         hosts = sorted({run.host or "" for run in loose})
         self._first_loose = len(self.groups)
@@ -68,6 +95,12 @@ class Grouping:
             self._hosts = np.array([numbers.get(run.host or "", 0) for run in runs], np.int32)
         elif loose:
             self.groups += time_blocks()
+        # These have no rows. They let a holdout name a workload by the label of any of its repeats.
+        self.groups += [
+            Group(without_paths(label), workloads[label].programs, labelled=False)
+            for label in self._workloads
+            if without_paths(label) != workloads[label].name
+        ]
         timeline = _timeline(loose)
         self._shift, self._length = np.array([timeline.get(run.run_id, (0, 1)) for run in runs], float).T
 
@@ -86,14 +119,47 @@ class Grouping:
         return group
 
 
+def machine_type(run: Run) -> str | None:
+    """None if unknown. Importing takes a folder for a machine, but run1/ and run2/ hold repeats."""
+    name = run.machine or ""
+    return name if re.sub(r"^\d\d?$", "", _REPEAT_MARK.sub("", name)) else None
+
+
+def _without(marks: re.Pattern[str], label: str) -> str:
+    """job-123 and run1 are left alone: the number is all that tells them from other programs."""
+    stem = marks.sub("", label)
+    return label if stem == label or _NO_PROGRAM.fullmatch(stem) else stem.strip("-_. /")
+
+
+def programs_behind(labels: Iterable[str]) -> dict[str, str]:
+    """What each label is a repeat of. To join two programs by mistake only makes a test harder."""
+    programs = {label: _without(_REPEAT_MARK, label) for label in labels}
+    for numbering in _NUMBERINGS:
+        stems = {name: _without(numbering, name) for name in programs.values()}
+        sizes = Counter(stems.values())
+        if sum(not workload_matches(stem, "idle") for stem in sizes) > 1:
+            joined = {name: stem for name, stem in stems.items() if sizes[stem] > 1}
+            programs = {label: joined.get(name, name) for label, name in programs.items()}
+    return programs
+
+
 def _workloads(runs: Sequence[Run]) -> dict[str, Group]:
-    programs: dict[str, set[str]] = defaultdict(set)
+    """Each label's group."""
+    members: dict[str, set[str]] = defaultdict(set)
     for run in runs:
         if run.workload:
-            programs[run.workload].update(run.programs or [run.workload])
+            members[run.workload].update(run.programs or [run.workload])
         for job in run.jobs:
-            programs[job.workload].update(filter(None, job.workload.split("+")))  # jobs that shared a node
-    return {label: Group(without_paths(label), frozenset(programs[label])) for label in sorted(programs)}
+            members[job.workload].update(filter(None, job.workload.split("+")))  # jobs that shared a node
+    program = programs_behind(set().union(*members.values()))
+    names = {
+        label: program.get(label) or "+".join(program.get(part, part) for part in label.split("+"))
+        for label in sorted(members)
+    }
+    programs: dict[str, set[str]] = defaultdict(set)
+    for label, name in names.items():
+        programs[name].update(program[member] for member in members[label])
+    return {label: Group(without_paths(name), frozenset(programs[name])) for label, name in names.items()}
 
 
 def _extent(run: Run) -> tuple[int, int]:

@@ -11,11 +11,12 @@ import pyarrow as pa
 from collector.arrays import Array, Codes, Floats, Indices, Integers
 from collector.columns import POWER
 from collector.dataset.anonymise import anonymous_id
-from collector.dataset.groups import codes
+from collector.dataset.groups import codes, programs_behind
 from collector.dataset.query import Query
 from collector.dataset.store import Dataset
 from collector.dataset.table import Table
 from collector.errors import InputError
+from collector.modeling.conditions import Strangeness
 from collector.modeling.loading import load_samples_for, read_samples
 from collector.modeling.metrics import Evaluation, headline_rows, score
 from collector.modeling.model import Model, as_model
@@ -50,9 +51,13 @@ def assess(model: Model, samples: Samples) -> Evaluation:
             f"No row to score has all of {listed(model.feature_names)}. `wattrig info` shows the gaps."
         )
     evaluation = score(samples, estimated)
-    evaluation.out_of_range_percent = 100 * float(model.out_of_range(x)[rows].mean())
-    if model.interval:
-        inside = np.abs(samples.y - estimated) <= model.interval.half_width(estimated)
+    strangeness = Strangeness(model, samples.runs)
+    strange = strangeness.of(samples.run, samples.operating_points)
+    evaluation.strangeness = strangeness.notes
+    evaluation.out_of_range_percent = 100 * float((model.out_of_range(x) | strange)[rows].mean())
+    if model.interval and (rows & ~strange).any():
+        # A row that has no interval is within none.
+        inside = ~strange & (np.abs(samples.y - estimated) <= model.interval.half_width(estimated))
         evaluation.interval_coverage_percent = 100 * float(inside[rows].mean())
     return evaluation
 
@@ -76,8 +81,10 @@ def evaluate(
     model = as_model(model)
     samples = load_samples_for(model, dataset, query)
     evaluation = assess(model, samples)
-    evaluation.notes = [note.sentence() for note in samples.notes]
-    if seen := [name for name in evaluation.workloads if name in model.trained_on.workloads]:
+    evaluation.notes = [*evaluation.strangeness, *(note.sentence() for note in samples.notes)]
+    program = programs_behind({*evaluation.workloads, *model.trained_on.workloads})
+    trained = {program[name] for name in model.trained_on.workloads}
+    if seen := [name for name in evaluation.workloads if program[name] in trained]:
         evaluation.notes.append(
             f"The model was trained on {listed(seen)}, so it will do worse on new workloads."
         )

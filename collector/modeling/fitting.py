@@ -10,6 +10,7 @@ import numpy as np
 from collector import __version__, plugins
 from collector.arrays import Floats
 from collector.errors import InputError
+from collector.modeling.conditions import MACHINE, conditions_of
 from collector.modeling.metrics import errors, headline_rows
 from collector.modeling.model import Candidate, Choice, Interval, Model, Provenance
 from collector.modeling.predictors import Predictor
@@ -127,10 +128,32 @@ def build_model(samples: Samples, predictor: Predictor, family: str = "ffnn", se
     return _assembled(Fitted(predictor, samples), family, seed)
 
 
+def provenance(samples: Samples, seed: int) -> Provenance:
+    present, of_runs = samples.present_runs, conditions_of(samples.runs, samples.spec.level)
+    runs = [samples.runs[number] for number in present]
+    conditions: dict[str, list[str]] = {}
+    for name, value in sorted({each for number in present for each in of_runs[number].items()}):
+        conditions.setdefault(name, []).append(value)
+    return Provenance(
+        wattrig=__version__,
+        rows=len(samples),
+        runs=len(runs),
+        digest=hashlib.sha256(" ".join(sorted(run.run_id for run in runs)).encode()).hexdigest()[:16],
+        workloads=[group.name for group in samples.present_groups if group.labelled],
+        machines=conditions.pop(MACHINE, []),
+        sources=sorted({run.source for run in runs if run.source}),
+        seed=seed,
+        conditions=conditions,
+        operating_range={
+            name: (float(np.nanmin(values)), float(np.nanmax(values)))
+            for name, values in samples.operating_points.items()
+            if np.isfinite(values).any()
+        },
+    )
+
+
 def _assembled(fitted: Fitted, family: str, seed: int) -> Model:
     samples = fitted.samples
-    used = np.bincount(samples.run, minlength=len(samples.runs))
-    runs = [run for run, rows in zip(samples.runs, used, strict=False) if rows]
     return Model(
         **dict(samples.spec),
         family=family,
@@ -138,15 +161,6 @@ def _assembled(fitted: Fitted, family: str, seed: int) -> Model:
         predictor=fitted.predictor,
         interval=fitted.interval,
         choice=fitted.choice,
-        trained_on=Provenance(
-            wattrig=__version__,
-            rows=len(samples),
-            runs=len(runs),
-            digest=hashlib.sha256(" ".join(sorted(run.run_id for run in runs)).encode()).hexdigest()[:16],
-            workloads=[group.name for group in samples.present_groups if group.labelled],
-            machines=sorted({run.machine for run in runs if run.machine}),
-            sources=sorted({run.source for run in runs if run.source}),
-            seed=seed,
-        ),
+        trained_on=provenance(samples, seed),
         notes=[*(note.text for note in samples.notes), *fitted.notes],
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from collector.arrays import Array, Flags, Singles
-from collector.columns import FREQUENCY, POWER
-from collector.dataset.groups import Grouping, positions
+from collector.columns import FREQUENCY, POWER, VOLTAGE
+from collector.dataset.groups import Grouping, machine_type, positions
 from collector.dataset.holdout import HOLDOUT, NO_HOLDOUT, TRAIN, Holdout, choose_sides, is_measured, numbers
 from collector.dataset.power import PACKAGE_MINUS_IDLE, PowerTarget
 from collector.dataset.query import WHOLE_RUN, Query
@@ -20,15 +21,17 @@ from collector.dataset.store import Dataset
 from collector.dataset.table import Table
 from collector.errors import InputError
 from collector.findings import Note
+from collector.modeling.giveaways import find_giveaways
 from collector.modeling.least_squares import chunks
 from collector.modeling.model import Model
 from collector.modeling.preprocessing import activity_feature, package_minus_idle
 from collector.modeling.samples import Samples
 from collector.modeling.splits import checked_split, split_samples
 from collector.options import AnyPath, several, spread
-from collector.units import listed
+from collector.units import SECOND_NS, counted, listed
 
 _MOST_MISSING = 0.05  # share of rows beyond which a counter costs more in lost rows than it can give
+_MOST_DRAWS = 50
 _MOST_TRAINING_BYTES = 750_000_000
 
 
@@ -106,6 +109,15 @@ def feature_matrix(batch: pa.RecordBatch, features: Sequence[Feature]) -> Single
     return columns.T
 
 
+def operating_points(batch: pa.RecordBatch) -> dict[str, Singles]:
+    """Each row's voltage and frequency, or NaN."""
+    unknown = np.full(len(batch), np.nan, np.float32)
+    return {
+        name: numbers(batch, name).astype(np.float32) if name in batch.schema.names else unknown
+        for name in (VOLTAGE, FREQUENCY)
+    }
+
+
 def read_samples(
     table: Table, sides: NDArray[np.int8] | None = None, most_bytes: float = np.inf
 ) -> tuple[Samples, Samples]:
@@ -114,23 +126,32 @@ def read_samples(
     grouping = Grouping(runs)
     sides = np.full(len(grouping.groups), TRAIN, np.int8) if sides is None else sides
     parts: dict[int, RowBuffer] = {}
-    rows = measured_rows = 0
+    rows = unread = 0
+    distrusted = np.zeros(len(runs), np.int64)  # rows with a reading, by run
     for batch in table:
         measured = is_measured(batch)
-        rows, measured_rows = rows + len(batch), measured_rows + int(measured.sum())
+        rows, unread = rows + len(batch), unread + int((~measured).sum())
+        if batch["trusted"].false_count:
+            doubted = ~numbers(batch, "trusted") & np.isfinite(numbers(batch, POWER))
+            distrusted += np.bincount(grouping.runs_of(batch)[doubted], minlength=len(runs))
+            unread -= int(doubted.sum())
         if measured.any():
             arrays = _arrays(batch, table, grouping)
             parts = parts or {TRAIN: RowBuffer(arrays, most_bytes), HOLDOUT: RowBuffer(arrays)}
             for side, part in parts.items():
                 part.extend(arrays, measured & (sides == side).take(arrays["group"]))
+    if not parts and distrusted.any():
+        doubts = [note.sentence(len(runs)) for note in table.notes if note.kind == "distrusted"]
+        raise InputError(" ".join([f"No reading of {table.spec.target} power is trusted.", *doubts]))
     if not parts:
         raise InputError(f"No row has a reading of {table.spec.target} power. `wattrig info` shows the gaps.")
     said = []
-    if rows > measured_rows:
-        said.append(
-            f"Left out {rows - measured_rows:,} of {rows:,} rows: they have no power reading of their own."
-        )
-    if len(machines := sorted({run.machine for run in runs if run.machine})) > 1:
+    if distrusted.any():
+        where = counted(int(np.count_nonzero(distrusted)), "run")
+        said.append(f"Left out {distrusted.sum():,} of {rows:,} rows, in {where}: they are not trusted.")
+    if unread:
+        said.append(f"Left out {unread:,} of {rows:,} rows: they have no power reading of their own.")
+    if len(machines := sorted(set(filter(None, map(machine_type, runs))))) > 1:
         said.append(f"The rows are of several types of machine: {listed(machines)}. `machines=` chooses one.")
     if (share := parts[TRAIN].share) < 1:
         said.append(f"Kept 1 in {1 / share:,.0f} of the training rows, at random, to stay within memory.")
@@ -142,7 +163,7 @@ def read_samples(
 
 
 def _arrays(batch: pa.RecordBatch, table: Table, grouping: Grouping) -> dict[str, Array]:
-    mhz = numbers(batch, FREQUENCY) if FREQUENCY in batch.schema.names else np.full(len(batch), np.nan)
+    seconds = (numbers(batch, "end_ns") - numbers(batch, "start_ns")) / SECOND_NS
     return {
         "x": feature_matrix(batch, table.features),
         "y": numbers(batch, POWER).astype(np.float32),
@@ -151,7 +172,8 @@ def _arrays(batch: pa.RecordBatch, table: Table, grouping: Grouping) -> dict[str
         "run": grouping.runs_of(batch),
         "index": numbers(batch, "index"),
         "position": positions(batch),
-        "frequency_mhz": mhz.astype(np.float32),
+        "seconds": np.nan_to_num(seconds, nan=1).astype(np.float32),
+        **operating_points(batch),
     }
 
 
@@ -170,19 +192,43 @@ def load_split(
     if subtracts_idle(query):
         parts = split_samples(package_minus_idle(read_samples(table)[0]), holdout, seed)
     else:
-        sides = choose_sides(Grouping(table.powered_runs).groups, holdout, seed)
-        parts = checked_split(sides, *read_samples(table, sides, _MOST_TRAINING_BYTES))
-    sparse = _sparse_features(parts, named=several(query.features))
-    if not sparse:
-        return parts
-    kept = [i for i, name in enumerate(parts[0].feature_names) if name not in sparse]
-    note = Note(f"Left out {listed(sparse)}: missing in too many rows.")
-    training, held = (replace(part.select(kept), notes=[*part.notes, note]) for part in parts)
+        parts = _read_split(table, holdout, seed)
+    asked = {getattr(each, "name", each) for each in several(query.features)}
+    named = {each.name for each in table.features if asked & {each.name, *each.terms}}
+    if sparse := [name for name in _sparse_features(parts) if name not in named]:
+        parts = _without(parts, sparse, [Note(f"Left out {listed(sparse)}: missing in too many rows.")])
+    if found := find_giveaways(parts[0], named):
+        names = [name for each in found for name in each.features]
+        notes = [each.note for each in found]
+        if not set(parts[0].feature_names) - {*names, FREQUENCY, VOLTAGE}:
+            raise InputError(" ".join(["No counter is left to train on.", *(note.text for note in notes)]))
+        parts = _without(parts, names, notes)
+    return parts
+
+
+def _read_split(table: Table, holdout: Holdout, seed: int) -> tuple[Samples, Samples]:
+    """A draw may fall on workloads that have no usable row. The next seed that does not then stands in."""
+    groups = Grouping(table.powered_runs).groups
+    sides = choose_sides(groups, holdout, seed)
+    training, held = read_samples(table, sides, _MOST_TRAINING_BYTES)
+    if not (holdout or len(held)):
+        usable = np.unique(training.group)
+        for other in range(seed + 1, seed + _MOST_DRAWS):
+            if {TRAIN, HOLDOUT} <= set((again := choose_sides(groups, (), other))[usable]):
+                training, held = read_samples(table, again, _MOST_TRAINING_BYTES)
+                text = f"The holdout is that of seed {other}, since the first one drawn has no usable row."
+                return replace(training, notes=[*training.notes, Note(text)]), held
+    return checked_split(sides, training, held)
+
+
+def _without(parts: Sequence[Samples], names: Sequence[str], notes: list[Note]) -> tuple[Samples, Samples]:
+    kept = [i for i, name in enumerate(parts[0].feature_names) if name not in names]
+    training, held = (replace(part.select(kept), notes=[*part.notes, *notes]) for part in parts)
     return training, held
 
 
-def _sparse_features(parts: Sequence[Samples], named: Sequence[str | Feature]) -> list[str]:
-    """The counters that are often missing where others are not, unless they were asked for by name."""
+def _sparse_features(parts: Sequence[Samples]) -> list[str]:
+    """The counters that are often missing where others are not."""
     gaps = [
         missing.sum(axis=0)
         for part in parts
@@ -192,15 +238,8 @@ def _sparse_features(parts: Sequence[Samples], named: Sequence[str | Feature]) -
     if not gaps:
         return []
     share = np.sum(gaps, axis=0) / sum(map(len, parts))
-    names = {getattr(each, "name", each) for each in named}
     counters = [i for i, name in enumerate(parts[0].feature_names) if name != FREQUENCY] or [0]
-    return [
-        feature.name
-        for feature, sparse in zip(
-            parts[0].features, share > share[counters].min() + _MOST_MISSING, strict=True
-        )
-        if sparse and not names & {feature.name, *feature.terms}
-    ]
+    return list(compress(parts[0].feature_names, share > share[counters].min() + _MOST_MISSING))
 
 
 def query_for(model: Model, dataset: Dataset, runs: Sequence[Run], query: Query) -> Query:

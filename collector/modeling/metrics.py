@@ -39,6 +39,7 @@ class Evaluation(Errors):
     unscored_rows: int  # measured, but with no estimate
     out_of_range_percent: float | None = None
     interval_coverage_percent: float | None = None
+    strangeness: list[str] = Field(default_factory=list)  # how the machine or its settings are not training's
     notes: list[str] = Field(default_factory=list)
 
 

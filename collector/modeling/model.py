@@ -66,6 +66,8 @@ class Provenance(Strict):
     machines: list[str]
     sources: list[str]
     seed: int
+    conditions: dict[str, list[str]] = Field(default_factory=dict)  # such as the "number of CPUs"
+    operating_range: dict[str, tuple[float, float]] = Field(default_factory=dict)  # of voltage and frequency
 
 
 class Model(TableSpec, Strict):

@@ -19,7 +19,7 @@ from collector.modeling.least_squares import chunks
 
 Selection = Indices | Flags | slice
 
-ROW_FIELDS = ("x", "y", "active", "group", "run", "index", "position", "frequency_mhz")
+ROW_FIELDS = ("x", "y", "active", "group", "run", "index", "position", "seconds", FREQUENCY, VOLTAGE)
 
 _IDLE_PER_ACTIVE = 0.1
 _FEWEST_IDLE_ROWS = 20
@@ -36,7 +36,9 @@ class Samples:
     run: Codes  # a number in `runs`
     index: Codes  # which core or socket
     position: Integers  # start_ns, or the row's number if there is no time axis
+    seconds: Singles  # the row's length; 1 if there is no time axis
     frequency_mhz: Singles  # NaN where unknown
+    voltage_v: Singles  # likewise
     spec: TableSpec
     groups: list[Group]
     runs: list[Run]
@@ -61,7 +63,9 @@ class Samples:
             run=zeros,
             index=zeros,
             position=np.arange(rows),
+            seconds=np.ones(rows, np.float32),
             frequency_mhz=np.full(rows, np.nan, np.float32),
+            voltage_v=np.full(rows, np.nan, np.float32),
             spec=TableSpec(level="machine", target=PowerTarget("node"), features=features),
             groups=[Group.single(str(label), labelled=groups is not None) for label in labels],
             runs=[],
@@ -92,6 +96,16 @@ class Samples:
     @property
     def present_groups(self) -> list[Group]:
         return [self.groups[number] for number in np.flatnonzero(np.bincount(self.group))]
+
+    @property
+    def present_runs(self) -> list[int]:
+        """The numbers of the runs that have rows."""
+        return np.flatnonzero(np.bincount(self.run)).tolist() if self.runs else []
+
+    @property
+    def operating_points(self) -> dict[str, Singles]:
+        """Each row's voltage and frequency, whether or not they are features."""
+        return {VOLTAGE: self.voltage_v, FREQUENCY: self.frequency_mhz}
 
     @property
     def voltage(self) -> int | None:

@@ -36,7 +36,8 @@ def checked_split(sides: NDArray[np.int8], training: Samples, held: Samples) -> 
         )
     if HOLDOUT in sides and not len(held):
         raise InputError(
-            "The holdout has no measured rows. Choose other workloads with `holdout=`, or `none`."
+            "The holdout has no measured rows, or none that is trusted. "
+            "Choose other workloads with `holdout=`, or `none`."
         )
     return training, held
 

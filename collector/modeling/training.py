@@ -6,6 +6,7 @@ from collector.modeling import preprocessing
 from collector.modeling.evaluation import with_holdout
 from collector.modeling.fitting import checked_family
 from collector.modeling.model import Model
+from collector.modeling.pooling import checked_pooling
 from collector.modeling.protocols import protocol_named
 from collector.modeling.settings import FitSettings
 from collector.options import AnyPath, spread
@@ -19,6 +20,7 @@ def train(
     holdout: Holdout = (),
     protocol: str = "fast",
     steady_state: bool = False,
+    pool: bool = False,
     query: Query,
     settings: FitSettings,
 ) -> Model:
@@ -27,12 +29,14 @@ def train(
     `model` is `auto` (the default), `linear`, `poly`, `ffnn`, `physical` or one that a package adds.
     `holdout` has names, globs and `suite:NAME`, or is `none`; by default it is a quarter of each suite.
     `protocol` is `fast`, or `paper` to do as Sagi et al. did. `steady_state` keeps the ramps at the ends of
-    each run out of training.
+    each run out of training. `pool` fits one model to rows that differ in something which changes power and
+    which the features cannot see, such as the machine type.
     """
     rules = protocol_named(protocol)
     family = checked_family(model or rules.default_family, settings)
     rules.check(family, settings, steady_state=steady_state)
     training, held = rules.split(dataset, query, holdout, settings.seed)
+    training = checked_pooling(training, held, dataset, pool=pool)
     if steady_state:
         training = preprocessing.steady_state(training)
     trained = rules.fit(training, family, settings)

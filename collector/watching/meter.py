@@ -17,6 +17,8 @@ from collector.dataset.schema import Run, Sensor, Stream, Summary
 from collector.dataset.selection import TableSpec, columns_at, streams_at
 from collector.errors import InputError
 from collector.live.decoding import FrameLayout, MeterLayout, StreamLayout
+from collector.log import log
+from collector.modeling.conditions import SUPPLIES, Strangeness
 from collector.modeling.model import Model
 from collector.units import SECOND_NS, listed
 
@@ -40,7 +42,7 @@ class Reading:
     cores_w: dict[int, float]
     cores_are_shares: bool  # the model is of a socket or machine, whose estimate is shared out
     missing_percent: float  # of the estimates, for want of counts; the means leave them out
-    out_of_range_percent: float  # of the estimates, with a feature outside its training range
+    out_of_range_percent: float  # of the estimates, outside what the model was trained on
 
 
 class _Backlog(StreamReader):
@@ -99,6 +101,11 @@ class _Estimator:
                 f"The model needs {listed(lacking)} for each {model.level}, which is not counted. "
                 "Name the events with `events=`, or train a model on a recording of this machine."
             )
+        strangeness = Strangeness(model, [run])
+        stated = {name: np.array([gauges.get(name, np.nan)]) for name in SUPPLIES}
+        self._is_strange = strangeness.of(np.zeros(1, np.int32), stated).item()
+        for note in strangeness.notes:
+            log.warning("Note: %s", note)
         if not streams_at(run, "core"):
             raise InputError("The model uses no counter of the cores, so it cannot tell their power.")
         turns = {each.name: [ENABLED, RUNNING] if each.timed else [] for each in streams}
@@ -115,7 +122,7 @@ class _Estimator:
         self._unit_of_cpu = np.searchsorted(self._of_units.units, containers)
 
     def watts(self, edges: Integers) -> tuple[Doubles, Flags]:
-        """CPUs × windows, and which estimates rest on a feature outside its training range."""
+        """CPUs × windows, and which estimates are outside what the model was trained on."""
         of_units, seconds = self._of_units.read(edges).counters, (edges[1] - edges[0]) / SECOND_NS
         watts, is_outside = self._predict(of_units, seconds)
         if not self.shares_out:
@@ -129,7 +136,7 @@ class _Estimator:
         columns = features.derived(self._model.features, self._run, raw, np.broadcast_to(seconds, shape))
         x = np.array(list(columns.values()), np.float32).reshape(len(columns), -1).T
         watts = np.asarray(self._model.predict(x), np.float64)
-        return watts.reshape(shape), self._model.out_of_range(x).reshape(shape)
+        return watts.reshape(shape), self._model.out_of_range(x).reshape(shape) | self._is_strange
 
     def _shares(self, of_cpus: Amounts, of_units: Amounts, seconds: float) -> Doubles:
         """Idle power is split evenly, and the rest by what each CPU's counts alone would add to it."""

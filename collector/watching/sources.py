@@ -38,8 +38,10 @@ def _gauges(model: Model, given: Mapping[str, float | None]) -> dict[str, float]
     needed = {name for feature in model.features for name in features.inputs(feature)}
     ranges = dict(zip(model.feature_names, model.ranges, strict=True))
     gauges = {}
-    for name in filter(needed.__contains__, _GAUGES):
+    for name in _GAUGES:
         if (value := given[name]) is None:
+            if name not in needed:
+                continue
             if name not in ranges or ranges[name][0] != ranges[name][1]:
                 raise InputError(f"The model needs {name}. Hold it steady, and give it with `{name}=`.")
             value = ranges[name][0]
@@ -97,9 +99,6 @@ def watch(
         meter = LiveMeter(model, run, session.layout, interval_ns, gauges)
         for note in run.notes:
             log.info("Note: %s", note)
-        if (known := model.trained_on.machines) and run.machine not in known:
-            message = "Note: The model was trained on %s, and this is %s: expect large errors."
-            log.warning(message, listed(known), run.machine)
         yield from meter.readings(stream_blocks(session, duration_ns=duration_ns))
 
 

@@ -35,7 +35,7 @@ def test_held_out_rows_have_no_say_in_the_model(tmp_path, family):
     for factor in (1, 7):
         dataset = machine.make(tmp_path / str(factor), machine.WORKLOADS[:3])
         rates = {name: factor * rate for name, rate in machine.rates(9).items()}
-        machine.add(dataset, "held", rates, np.full(machine.ROWS, 5.0 * factor), workload="held")
+        machine.add(dataset, "held", rates, np.linspace(4, 6, machine.ROWS) * factor, workload="held")
         model = train(dataset, family, holdout="held")
         predictors.append((model.predictor, model.ranges, model.interval))
     assert predictors[0] == predictors[1]

@@ -21,6 +21,7 @@ from collector.modeling.evaluation import with_holdout
 from collector.modeling.fitting import build_model
 from collector.modeling.metrics import Errors
 from collector.modeling.model import Model
+from collector.modeling.pooling import checked_pooling
 from collector.modeling.predictors import Network
 from collector.modeling.protocols import protocol_named
 from collector.modeling.samples import Samples
@@ -150,6 +151,7 @@ def search(
     generations: int | None = None,
     protocol: str = "fast",
     holdout: Holdout = (),
+    pool: bool = False,
     seed: int = 0,
     jobs: int | None = None,
     slurm: Mapping[str, object] | None = None,
@@ -176,6 +178,7 @@ def search(
         local = stack.enter_context(LocalPool(jobs, env=ONE_THREAD))
         with nullcontext() if cluster else warming_up(local):
             training, held = rules.split(dataset, query, holdout, seed)
+            training = checked_pooling(training, held, dataset, pool=pool)
             rows = rules.search_rows(training, seed)
             journal = ScoreJournal(output, options, scoring.arrays(rows, rules, seed))
             notes = [*(note.sentence() for note in training.notes), *rules.assumptions]
@@ -186,8 +189,8 @@ def search(
                 log.info("Resuming after %s.", counted(len(journal.errors), "fold"))
             products = Products(output / MODELS, options, held)
             baselines = products.baselines(training)  # now, in case the holdout cannot be scored
-        pool = stack.enter_context(SlurmPool(cluster, journal.folder / "slurm")) if cluster else local
-        workers = Workers(pool, journal, options, (jobs or _SLURM_JOBS) if cluster else None)
+        executor = stack.enter_context(SlurmPool(cluster, journal.folder / "slurm")) if cluster else local
+        workers = Workers(executor, journal, options, (jobs or _SLURM_JOBS) if cluster else None)
         archive, best_by_depth = _explore(workers, rows, options)
         networks = workers.final_networks({trial.hidden for trial in (*archive.front(), *best_by_depth)})
     points = {hidden: products.point(archive.trials[hidden], each, rows) for hidden, each in networks.items()}

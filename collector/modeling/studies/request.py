@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from collector.arrays import Flags
+from collector.dataset.groups import machine_type
 from collector.dataset.query import Query
 from collector.dataset.schema import Run
 from collector.dataset.selection import workload_matches
@@ -15,6 +16,7 @@ from collector.errors import InputError, unknown
 from collector.modeling.fitting import fit
 from collector.modeling.loading import load_samples
 from collector.modeling.model import Model
+from collector.modeling.pooling import find_rift
 from collector.modeling.preprocessing import steady_state
 from collector.modeling.samples import Samples
 from collector.modeling.settings import StudySettings
@@ -100,7 +102,10 @@ class StudiedMachine:
         return replace(kept, notes=samples.notes)
 
     def samples(self, **changes: object) -> Samples:
-        return self.prepared(self.measured(**changes))
+        samples = self.measured(**changes)
+        if rift := find_rift(samples):
+            samples = replace(samples, notes=[*samples.notes, rift.note])
+        return self.prepared(samples)
 
 
 def find_machines(request: StudyRequest, *, by_host: bool = False) -> list[StudiedMachine]:
@@ -113,7 +118,7 @@ def find_machines(request: StudyRequest, *, by_host: bool = False) -> list[Studi
         for run in dataset.runs():
             places.update(own := [name for name in (run.machine, run.host) if name])
             if not patterns or any(workload_matches(name, each) for name in own for each in patterns):
-                runs[(run.host if by_host else run.machine) or ""].append(run)
+                runs[(run.host if by_host else machine_type(run)) or ""].append(run)
         if not runs and not patterns:
             raise InputError(f"{dataset.path} has no successful runs. `wattrig info` lists any failures.")
         found += [StudiedMachine(name, dataset, runs[name], request) for name in sorted(runs)]

@@ -14,7 +14,7 @@ from collector.log import with_progress
 from collector.modeling.auto.physics import weighted
 from collector.modeling.baselines import least_squares
 from collector.modeling.evaluation import with_features_of
-from collector.modeling.fitting import calibrated
+from collector.modeling.fitting import calibrated, provenance
 from collector.modeling.model import Model
 from collector.modeling.predictors import Linear
 from collector.modeling.samples import ROW_FIELDS, Samples
@@ -194,6 +194,8 @@ def one_model(request: StudyRequest) -> Answer:
             assert model
             if np.isfinite(rescaled.watts[own]).any():
                 model.interval = calibrated(samples.take(own), rescaled.watts[own])
+            only = provenance(samples.take(own), request.seed).model_dump(include={"machines", "conditions"})
+            model.trained_on = model.trained_on.model_copy(update=only)
             model.notes = ["Shared by several machines, with a gain and an offset for one of them."]
             found[name] = model
         return found

@@ -28,7 +28,7 @@ def swept(path, **run):
         base = 10 + number
         for mhz, watts in {1000: base, 2000: 3 * gips + 5 * gbs + 7, 3000: 2 * base + 400 * tpi + 1}.items():
             own = {name: each * (mhz / 1000) ** (number / 8) for name, each in rates.items()}
-            power = np.full(machine.ROWS, watts)
+            power = watts + np.linspace(-1, 1, machine.ROWS)
             machine.add(
                 dataset, f"{number}-{mhz}", own, power, workload=workload, sweep={"frequency_mhz": mhz}, **run
             )

@@ -45,6 +45,7 @@ class Habits:
     step_w: float | None  # the smallest change between two readings
     lowest_w: float  # of the runs' means
     busiest: float  # the highest of the runs' mean loads
+    has_one_figure_a_run: bool  # as a file does that repeats each run's mean on all its rows
 
 
 def losses(stream: Stream | Sensor) -> dict[str, tuple[int, int]]:
@@ -83,6 +84,8 @@ def wrong_unit(run: Run) -> str | None:
 
 def _is_frozen(run: Run, plateau: Plateau, habits: Habits) -> bool:
     """A steady reading is honest on a machine at rest, or from a coarse meter under a steady load."""
+    if habits.has_one_figure_a_run:
+        return False
     step_w = habits.step_w or 1
     low, high = plateau.load or (0, 0)
     busy = max(habits.busiest, high)

@@ -8,13 +8,14 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
+from math import isclose
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from collector.dataset.doubts import Doubt, Habits, doubts_about
 from collector.dataset.folders import run_folder
 from collector.dataset.lineage import Lineage, is_of_a_campaign, lineage_of, superseded
-from collector.dataset.schema import Run, Sensor, Status
+from collector.dataset.schema import Run, Sensor, Status, Summary
 from collector.dataset.stored import read_run, subfolders
 from collector.domains import LEAP, SENTINELS_W, SURGE_W, most_w
 from collector.errors import WattrigError
@@ -49,6 +50,14 @@ class Standing(NamedTuple):
         return self.in_tables and not self.repeated
 
 
+class _Metered(NamedTuple):
+    """One series of power in one run."""
+
+    mean_w: float  # for each index
+    step_w: float | None
+    moved: bool
+
+
 class _Gist(NamedTuple):
     """What a run means for the judgement of others."""
 
@@ -57,7 +66,7 @@ class _Gist(NamedTuple):
     lineage: Lineage | None
     place: str | None
     load: tuple[str, float] | None
-    meters: dict[tuple[str, str], tuple[float, float | None]]  # by sensor and series: mean and smallest step
+    meters: dict[tuple[str, str], _Metered]  # by sensor and series
     is_screened: bool
 
 
@@ -85,9 +94,14 @@ def _is_screened(run: Run) -> bool:
     )
 
 
+def _metered(summary: Summary, label: str) -> _Metered:
+    mean_w = summary.mean_w[label] / len(summary.series[label])
+    return _Metered(mean_w, (summary.step_w or {}).get(label), moved=not isclose(*summary.range_w[label]))
+
+
 def _gist(run: Run) -> _Gist:
     meters = {
-        (name, label): (watts / len(each.summary.series[label]), (each.summary.step_w or {}).get(label))
+        (name, label): _metered(each.summary, label)
         for name, each in run.sensors.items()
         for label, watts in each.summary.mean_w.items()
         if watts > 0 and each.leakage is None
@@ -207,14 +221,17 @@ class Judgement:
 
     def _learn(self, gists: list[_Gist], meter: tuple[str, str], counter: str | None) -> Habits:
         peers = [gist for gist in gists if meter in gist.meters]
-        unscreened = sorted((it.meters[meter][0], it.run_id) for it in peers if not it.is_screened)
+        unscreened = sorted((it.meters[meter].mean_w, it.run_id) for it in peers if not it.is_screened)
         for _, run_id in unscreened[-_PEERS_READ:]:
             with suppress(WattrigError):
                 run = read_run(str(run_folder(self._dataset, run_id) / "run.json"))
                 peers.append(_gist(read_again(self._dataset, run)))
         readings = [gist.meters[meter] for gist in peers if meter in gist.meters]
+        means = [each.mean_w for each in readings] or [0]
+        differs = not isclose(min(means), max(means))
         return Habits(
-            step_w=min((step for _, step in readings if step), default=None),
-            lowest_w=min((mean for mean, _ in readings), default=0),
+            step_w=min((each.step_w for each in readings if each.step_w), default=None),
+            lowest_w=min(means),
+            has_one_figure_a_run=differs and not any(each.moved for each in readings),
             busiest=max((it.load[1] for it in peers if it.load and it.load[0] == counter), default=0),
         )

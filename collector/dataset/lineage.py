@@ -66,9 +66,7 @@ def _simulation(run: Run) -> Hashable:
     scripts = [basename(word) for flag, word in pairwise(words) if flag == "-s"]
     endings = [word for word in words if word.startswith("--sim-end")]
     program = map(basename, words[words.index("--") :] if "--" in words else ())
-    limit_ns = (
-        span.end_ns - span.start_ns if run.details.get("reached_max_time") and (span := run.span) else 0
-    )
+    limit_ns = run.length_ns if run.details.get("reached_max_time") else None
     return run.checksums.get("simulator.cfg"), limit_ns, *scripts, *endings, *program
 
 

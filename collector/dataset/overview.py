@@ -61,7 +61,7 @@ class Overview:
 
 
 def run_line(run: Run, standing: Standing | None = None) -> RunLine:
-    span = run.span
+    length_ns = run.length_ns
     return RunLine(
         run_id=run.run_id,
         workload=run.workload,
@@ -75,7 +75,7 @@ def run_line(run: Run, standing: Standing | None = None) -> RunLine:
         repeat=run.repeat,
         sweep=run.sweep,
         started=run.started.isoformat() if run.started else None,
-        seconds=(span.end_ns - span.start_ns) / SECOND_NS if span else None,
+        seconds=length_ns / SECOND_NS if length_ns else None,
         counter_rows=sum(stream.summary.rows for stream in run.counters.values() if stream.in_tables),
         mean_w=quality.mean_power_w(run),
         representative=standing.stands_for_its_case if standing else run.status != "failed",

@@ -44,12 +44,9 @@ class Spread:
     spread_percent: float  # standard deviation over mean
 
 
-def _series_count(stream: Stream | Sensor) -> int:
-    return sum(map(len, stream.summary.series.values()))
-
-
 def _spanned_ns(stream: Stream | Sensor) -> int:
-    return ((stream.summary.end_ns or 0) - (stream.summary.start_ns or 0)) * _series_count(stream)
+    summary = stream.summary
+    return ((summary.end_ns or 0) - (summary.start_ns or 0)) * sum(map(len, summary.series.values()))
 
 
 def _impossible_values(stream: Stream | Sensor) -> int:

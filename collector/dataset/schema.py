@@ -226,10 +226,21 @@ class Run(Record):
     @property
     def span(self) -> Span | None:
         """From the first sample to the last."""
-        summaries = [stream.summary for stream in (*self.counters.values(), *self.sensors.values())]
-        starts = [summary.start_ns for summary in summaries if summary.start_ns is not None]
-        ends = [summary.end_ns for summary in summaries if summary.end_ns is not None]
-        return Span(start_ns=min(starts), end_ns=max(ends)) if starts else None
+        times = self._times_ns()
+        return Span(start_ns=min(times), end_ns=max(times)) if times else None
+
+    @property
+    def length_ns(self) -> int | None:
+        times = self._times_ns()
+        return max(times) - min(times) if times else None
+
+    def _times_ns(self) -> list[int]:
+        times = []
+        for stream in (*self.counters.values(), *self.sensors.values()):
+            summary = stream.summary
+            if summary.start_ns is not None and summary.end_ns is not None:
+                times += [summary.start_ns, summary.end_ns]
+        return times
 
 
 def make_run_id(label: str | None, identity: object) -> str:

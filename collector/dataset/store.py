@@ -109,7 +109,7 @@ class Dataset:
         return subfolders(self.path / "runs")
 
     def run(self, run_id: str) -> Run:
-        return read_run(os.path.join(self.path, "runs", safe_name(run_id), "run.json"))
+        return read_run(os.sep.join((str(self.path), "runs", safe_name(run_id), "run.json")))
 
     def runs(self) -> list[Run]:
         with gc_paused():

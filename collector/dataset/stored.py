@@ -20,7 +20,7 @@ def subfolders(folder: Path) -> list[str]:
 
 def read_run(path: str) -> Run:
     try:
-        with open(path, "rb") as file:
+        with open(path, "rb", buffering=0) as file:
             return Run.model_validate_json(file.read())
     except FileNotFoundError:
         problem = "is missing"

@@ -86,6 +86,13 @@ def test_a_fine_meter_may_rest_under_a_load_that_is_steadier_still(dataset):
     assert distrusted(dataset) == {}
 
 
+@pytest.mark.parametrize(("second_w", "expected"), [(95.5, {}), (80.25, {"a": ROWS, "b": ROWS})])
+def test_one_figure_for_each_run_is_no_freeze_unless_it_is_always_the_same(dataset, second_w, expected):
+    record(dataset, "a", load(3e9), 80.25)
+    record(dataset, "b", load(6e9), second_w)
+    assert distrusted(dataset) == expected
+
+
 def test_an_idle_run_is_trusted_with_nothing_to_compare_it_to(dataset):
     record(dataset, "quiet", load(2e7, 0.9), 50)
     assert distrusted(dataset) == {}

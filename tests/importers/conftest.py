@@ -1,5 +1,6 @@
 import itertools
 
+import pandas as pd
 import pytest
 
 from collector.dataset import Dataset
@@ -36,6 +37,16 @@ class Loaded:
     def joules(self, **query):
         rows = self.frame(**query)
         return (rows.power_w * (rows.end_ns - rows.start_ns)).sum() / 1e9
+
+    def stored_joules(self):
+        """From the files of the primary sensors, so that no table's choice of rows comes between."""
+        total = 0
+        for run in self.dataset.runs():
+            for name in (name for name, sensor in run.sensors.items() if sensor.primary):
+                (path,) = self.dataset.path.glob(f"**/{run.run_id}/power/{name}.parquet")
+                rows = pd.read_parquet(path).reindex(columns=["start_ns", "end_ns", "energy_j", "power_w"])
+                total += rows.energy_j.fillna(rows.power_w * (rows.end_ns - rows.start_ns) / 1e9).sum()
+        return total
 
 
 @pytest.fixture

@@ -1,4 +1,6 @@
 from datetime import UTC, datetime
+from time import tzset
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
@@ -7,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from collector.errors import InputError
-from collector.importers.cells.dates import parse_stamps, to_datetime
+from collector.importers.cells.dates import NO_TIME, parse_stamps, to_datetime
 from collector.importers.ledger import Ledger
 from collector.importers.timing.timeline import lay_out
 
@@ -98,3 +100,67 @@ def test_every_row_gets_an_interval_that_overlaps_no_other_in_its_stretch(ticks,
     for stretch in set(line.stretch):
         start, end = line.start_ns[line.stretch == stretch], line.end_ns[line.stretch == stretch]
         assert (start[1:] >= end[:-1]).all()
+
+
+def test_a_slower_rhythm_is_no_pause():
+    assert lengths([100, 200, 300, 400, *range(410, 700, 10)])[0][1:5] == [100, 100, 100, 10]
+
+
+def test_a_footer_with_a_colon_has_no_time_of_day():
+    assert parse_stamps(pa.array(["14:30:00", "Summary:"]), "time", None, None).ns[1] == NO_TIME
+
+
+def test_dates_settles_a_tables_day_and_month(load):
+    text = "time,watts\n01/02/2025 23:59:59,5\n02/02/2025 00:00:01,5\n"
+    assert load(text, dates="dmy").runs[0].started.isoformat() == "2025-02-01T23:59:57+00:00"
+
+
+AUTUMN, SPRING = 1_761_440_400, 1_743_296_400  # when the clocks changed in Madrid in 2025
+
+
+def in_madrid(unix_times, form="%Y-%m-%d %H:%M:%S"):
+    cells = [f"{datetime.fromtimestamp(it, ZoneInfo('Europe/Madrid')):{form}}" for it in unix_times]
+    return (parse_stamps(pa.array(cells), "time", None, "Europe/Madrid").ns // 10**9).tolist()
+
+
+@pytest.mark.parametrize("form", ["%Y-%m-%d %H:%M:%S", "%d.%m.%Y %H:%M:%S"])
+@pytest.mark.parametrize(
+    "seconds",
+    [
+        range(-7200, 7200, 60),
+        range(7200, -7200, -60),
+        range(-7200, 7201, 3600),
+        range(-600, 600, 10),
+        range(-4000, -100, 60),
+        range(100, 4000, 60),
+        [*range(-4200, 4200, 600), *range(-4200, 4200, 600)],
+        [it + jitter for it in range(-4190, 4200, 60) for jitter in (2, 0)],
+    ],
+    ids=["through", "newest first", "hourly", "within", "ends", "begins", "host after host", "hosts in turn"],
+)
+@pytest.mark.parametrize("change", [AUTUMN, SPRING])
+def test_times_are_placed_across_a_change_of_the_clocks(change, seconds, form):
+    times = [change + it for it in seconds]
+    assert in_madrid(times, form) == times
+
+
+def test_also_in_this_machines_own_zone(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "Europe/Madrid")
+        tzset()
+        stamps = parse_stamps(
+            pa.array([f"2025-10-26 02:{it}" for it in ("59:59", "00:00", "00:01")]), "time", None, None
+        )
+    tzset()
+    assert (stamps.ns // 10**9).tolist() == [AUTUMN - 1, AUTUMN, AUTUMN + 1]
+
+
+@pytest.mark.parametrize("seconds", [range(-600, -100, 10), [*range(-4200, 0, 60), *range(3600, 4200, 60)]])
+def test_a_repeated_hour_that_order_does_not_place_is_refused(seconds):
+    with pytest.raises(InputError, match="came twice in Europe/Madrid"):
+        in_madrid([AUTUMN + it for it in seconds])
+
+
+def test_a_time_that_the_clocks_skipped_is_refused():
+    with pytest.raises(InputError, match=r"02:30:00 does not exist.*`timezone="):
+        parse_stamps(pa.array(["2025-03-30 02:30:00"]), "time", None, "Europe/Madrid")

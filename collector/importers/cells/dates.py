@@ -154,9 +154,10 @@ def _turn_of_the_clock(first: Array, second: Array, start: int, stop: int) -> Ar
     """
     order = np.arange(len(first))
     steps = np.diff(first)
-    if (steps < 0).sum() > (steps > 0).sum():  # the newest row is first
+    hour = second[start] - first[start]
+    if (steps[np.abs(steps) < hour / 2].sum() or np.sign(steps).sum()) < 0:  # the newest row is first
         order, start, stop = order[::-1], len(first) - stop, len(first) - start
-    rows, hour = order[start:stop], second[order[start]] - first[order[start]]
+    rows = order[start:stop]
     inner = np.diff(first[rows])
     if (inner < 0).any():
         # Hosts that share a log are a little out of order all the time. The clock goes back once, and far.
@@ -167,7 +168,7 @@ def _turn_of_the_clock(first: Array, second: Array, start: int, stop: int) -> Ar
     if len(rows) % 2 == 0 and not inner.any() and usual >= hour:
         return rows[len(rows) // 2 :]
     # Only one pass is there: the log ends or begins in it, in step with the rows outside.
-    reach = min(hour, 2 * usual)
+    reach = min(hour, 2 * np.abs(inner).max(initial=int(usual)))
     leads_in = start > 0 and 0 < first[rows[0]] - first[order[start - 1]] <= reach
     leads_out = stop < len(order) and 0 < first[order[stop]] - second[rows[-1]] <= reach
     if leads_in == leads_out:

@@ -24,6 +24,7 @@ PIECE_BYTES = 30 << 20  # the C allocator reuses blocks of up to 32 MB, and maps
 _TAIL_BYTES = 1 << 17
 _ROWS_TO_COMPARE = 20
 _MOST_FOOTER_ROWS = 50
+_REMARK = re.compile(r"(?s)(?!.*\d:\d\d:\d).*[A-Za-z]{2}.*")
 _TOTAL = r"(grand |sub)?totals?|sum|overall"
 _AVERAGE = r"average|avg|mean"
 _STATISTIC = rf"{_TOTAL}|{_AVERAGE}|geo ?mean|median|min(imum)?|max(imum)?|st(d|andard)[ .]?(dev\w*)?|count"
@@ -152,7 +153,18 @@ class TableFile:
         if furniture and pc.any(unwanted := reduce(pc.or_, furniture)).as_py():
             cells = cells.filter(pc.invert(unwanted))
         self.ledger.rows += cells.num_rows
-        return self._without_summaries(cells)
+        return self._without_summaries(self._without_remarks(cells))
+
+    def _without_remarks(self, cells: pa.Table) -> pa.Table:
+        """A spreadsheet gives the lines of a footer as many fields as the rows, all but one empty."""
+        rows = cells.num_rows
+        while rows and cells.num_columns > 1:
+            filled = list(islice(filter(lambda it: it.is_valid, (it[rows - 1] for it in cells.columns)), 2))
+            if len(filled) > 1 or not _REMARK.fullmatch(str(filled[0])):
+                break
+            rows -= 1
+        self.ledger.leave_out(cells.num_rows - rows, "being remarks below the table")
+        return cells[:rows]
 
     def _without_summaries(self, cells: pa.Table) -> pa.Table:
         labels: list[str] = []

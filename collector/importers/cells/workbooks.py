@@ -19,7 +19,8 @@ def rewritten_sheet(path: Path, sheet: str | None) -> Rewritten:
             if sheet and sheet not in book.sheet_names:
                 raise unknown("sheet", sheet, book.sheet_names)
             names = [sheet] if sheet else book.sheet_names
-            filled = {name: rows for name in names if (rows := book.get_sheet_by_name(name).to_python())}
+            sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in names}
+            filled = {name: rows for name, it in sheets.items() if (rows := it.to_python())}
     except CalamineError as error:
         raise NotATrace(
             f"The file is an archive, or a workbook that cannot be read ({error}). "

@@ -45,7 +45,9 @@ def settle(header: Header, roles: Roles, steps: Steps, options: ImportOptions, l
     if roles.power and (partner := _partner(header, roles.power)):
         roles, steps, length = _by_energy_and_power(roles, steps, length, partner, ledger)
     if (power := roles.power) and power.is_energy and power.is_total is None:
-        roles = replace(roles, power=replace(power, is_total=_is_total(power, steps, options)))
+        roles = replace(
+            roles, power=replace(power, is_total=_is_total(power, roles.duration or length, steps, options))
+        )
     roles = _by_duration(roles, steps, length, ledger)
     for assumed in filter(None, (it.assumed for it in (roles.power, roles.duration, roles.time) if it)):
         if assumed.is_doubtful:
@@ -59,9 +61,11 @@ def settle(header: Header, roles: Roles, steps: Steps, options: ImportOptions, l
     return roles
 
 
-def _is_total(energy: Measure, steps: Steps, options: ImportOptions) -> bool:
+def _is_total(energy: Measure, length: Measure | None, steps: Steps, options: ImportOptions) -> bool:
     """Loggers often give the energy counter as it reads, whatever they do with events."""
     verdict = max(totality(steps, name, energy.unit) for name in energy.names)
+    if verdict == Totality.MAYBE and length and _grows_with(energy, length, steps):
+        return False
     if verdict == Totality.MAYBE and options.counts not in ("totals", "deltas"):
         raise InputError(
             f"{energy.name!r} could be a running total or the energy of each row, and nothing else in the "
@@ -71,6 +75,15 @@ def _is_total(energy: Measure, steps: Steps, options: ImportOptions) -> bool:
     if options.counts == "totals":
         return verdict > Totality.NO or steps.seldom_falls(energy.name)
     return verdict == Totality.YES
+
+
+def _grows_with(energy: Measure, length: Measure, steps: Steps) -> bool:
+    """The energy of a row is larger in a longer one, which a total has no cause to be."""
+    joules, lengths = (numbers_of(steps.rows, it.name) for it in (energy, length))
+    known = (joules > 0) & (lengths > 0)
+    return bool(
+        known.any() and np.log(joules[known] / lengths[known]).std() < 0.9 * np.log(joules[known]).std()
+    )
 
 
 # Parts and their total
@@ -200,7 +213,7 @@ def _units_of(measure: Measure) -> list[Unit]:
 def _by_energy_and_power(
     roles: Roles, steps: Steps, length: Measure | None, partner: Measure, ledger: Ledger
 ) -> tuple[Roles, Steps, Measure | None]:
-    """Of the readings that agree, the one that changes fewest assumptions, and then the closest."""
+    """Of the readings that agree, one that does so row by row, and that changes fewest assumptions."""
     power, clock = roles.power, roles.time
     assert power
     energy, watts = (power, partner) if power.is_energy else (partner, power)
@@ -218,7 +231,8 @@ def _by_energy_and_power(
             changed = [unit != it.unit for unit, it in zip(units, measures, strict=True)]
             if reading.agrees(scale):
                 # Of two unstated units, rather the partner's is odd than that of the column to be stored.
-                rank = sum(changed), changed[measures.index(power)], changed[2], reading.distance(scale)
+                distance = reading.distance(scale)
+                rank = distance > _ROUNDED, sum(changed), changed[measures.index(power)], changed[2], distance
                 agreeing.append((rank, reading, units))
     if not agreeing:
         if readings:

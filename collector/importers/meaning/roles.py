@@ -292,6 +292,8 @@ def _could_be_clock(header: Header, name: str) -> bool:
         return bool(steps.any())
     if _LENGTH.search(words(name)) or words(name) == "epoch":
         return False
+    if is_stamp and _keeps_rising(-steps):  # the newest row is first
+        return _is_steady(-steps)
     return _keeps_rising(steps) and (is_stamp or _is_steady(steps))
 
 
@@ -301,6 +303,7 @@ def _clock_of_numbers(header: Header, name: str) -> Clock:
     if _is_dated(header, name):  # their size gives their unit
         return Clock(name, None)
     steps = header.steps(name)
+    steps = -steps if _keeps_rising(-steps) else steps
     step = float(np.median(steps[steps > 0])) if (steps > 0).any() else 0
     if _SPREADSHEET_DAYS[0] < header.median(name) < _SPREADSHEET_DAYS[1] and 0 < step < 0.001:
         return Clock(name, "excel", assumed=Assumed(f"{name!r} was read as a spreadsheet's dates."))

@@ -19,7 +19,7 @@ _NAMED_TOTAL = re.compile(r"cumul|accum|\b(cum|counter|total|sum|meter|reading)\
 _SYSFS_RANGES_J = (65_532.610987, 65_712.999613, 262_143.328850)  # powercap's max_energy_range_uj
 _RAPL_RANGES_J = (2.0**16, 2.0**18)  # 32 bits of the usual units
 _REGISTER_RANGES = (2.0**16, 2.0**32, 2.0**40, 2.0**48)
-_MARGIN = 1.05
+_NARROW_MARGIN, _WIDE_MARGIN = 1.05, 1.75  # by which a step across a wrap may differ from the others
 
 
 class Totality(IntEnum):
@@ -69,22 +69,25 @@ def totality(steps: Steps, name: str, unit: Unit | None) -> Totality:
         return Totality.NO
     lead = rises - 3 * falls
     shape = int(lead >= _SELDOM) + int(lead >= _NEVER)
+    span = _range_of(before, after, seconds, unit) if falls else None
+    highest = max(before.max(), after.max()) * (1 + 1 / len(after))
     if falls and not shape:
-        shape = int(_circling(before[:_STEPS_TO_TRY], after[:_STEPS_TO_TRY]) >= _SELDOM)
-    if falls and not shape and 2 * falls > rises:
-        return Totality.NO
+        shape = int(_circling(before[:_STEPS_TO_TRY], after[:_STEPS_TO_TRY], span or highest) >= _SELDOM)
     is_register = bool(unit and unit.symbol.endswith("Wh")) or (not falls and before[0] == 0)
-    is_named = (shape or not falls) and (is_register or bool(_NAMED_TOTAL.search(words(name))))
-    has_range = falls > 0 and _range_of(before, after, seconds, unit) is not None
-    return Totality(min(2, shape + bool(is_named) + has_range))
+    is_named = is_register or bool(_NAMED_TOTAL.search(words(name)))
+    if shape or lead > 0:
+        return Totality(min(2, shape + is_named + bool(span)))
+    # Few steps, each a good part of a counter's range, look like amounts at random.
+    fills_range = span is not None and highest > 0.75 * span
+    return Totality.MAYBE if span and (is_named or fills_range) else Totality.NO
 
 
-def _circling(before: Array, after: Array) -> float:
-    """How much more alike the steps are, around the values' range, than steps between unrelated values.
+def _circling(before: Array, after: Array, span: float) -> float:
+    """How much more alike the steps are, around a range, than steps between unrelated values.
 
     This is Rayleigh's statistic: chance reaches x once in e^x times.
     """
-    turn = 2j * np.pi / (max(before.max(), after.max()) * (1 + 1 / len(after)) or 1)
+    turn = 2j * np.pi / (span or 1)
     alike = abs(np.exp(turn * (after - before)).mean()) - abs(np.exp(turn * after).mean()) ** 2
     return float(len(after) * max(alike, 0) ** 2)
 
@@ -97,26 +100,37 @@ def _ranges_above(highest: float, unit: Unit | None) -> list[float]:
     return [it for it in ranges if it > highest]
 
 
-def _usual_rates(change: Array, seconds: Array) -> tuple[float, float, float]:
-    """The lowest, the median and the highest among steps that did not fall."""
-    rates = (change / seconds)[change >= 0]
-    return (
-        (rates.min() / _MARGIN, float(np.median(rates)), rates.max() * _MARGIN) if len(rates) else (1, 0, 0)
-    )
+def _ordinary(gains: Array, seconds: Array, change: Array, all_seconds: Array, margin: float) -> Array:
+    """Which `gains` are like those of the steps that did not fall. In a pause the machine may have idled."""
+    if not (rose := change >= 0).any():
+        return np.zeros(len(gains), bool)
+    rates = change[rose] / all_seconds[rose]
+    least = rates.min() * np.minimum(seconds, np.median(all_seconds))
+    ordinary: Array = (least / margin <= gains) & (gains <= rates.max() * seconds * margin)
+    return ordinary
+
+
+def _usual_rate(change: Array, seconds: Array) -> float:
+    return float(np.median((change / seconds)[change >= 0])) if (change >= 0).any() else 0
 
 
 def _range_of(before: Array, after: Array, seconds: Array, unit: Unit | None) -> float | None:
     """The range of a real counter that makes most of the falls ordinary steps."""
     change = after - before
     fell = change < 0
-    low, usual, high = _usual_rates(change, seconds)
     highest = float(max(before.max(), after.max()))
-    ranges = _ranges_above(highest, unit)
-    if fell.sum() >= 3 and highest > 0:  # a round number is no hardware's, so one fall could fit it by chance
-        ranges.append(10.0 ** np.floor(np.log10(highest) + 1))
-    rates = {it: (change[fell] + it) / seconds[fell] for it in ranges}
-    fitting = [it for it in ranges if ((low <= rates[it]) & (rates[it] <= high)).mean() > 0.5]
-    return min(fitting, key=lambda it: abs(np.median(rates[it]) - usual), default=None)
+    margins = dict.fromkeys(_ranges_above(highest, unit), _WIDE_MARGIN)
+    if fell.sum() >= 3 and highest > 0:  # a round number is no hardware's, and may fit by chance
+        margins[10.0 ** np.floor(np.log10(highest) + 1)] = _NARROW_MARGIN
+    fitting = [
+        span
+        for span, margin in margins.items()
+        if _ordinary(change[fell] + span, seconds[fell], change, seconds, margin).mean() > 0.5
+    ]
+    usual = _usual_rate(change, seconds)
+    return min(
+        fitting, key=lambda it: abs(np.median((change[fell] + it) / seconds[fell]) - usual), default=None
+    )
 
 
 def differences(before: Array, after: Array, seconds: Array, unit: Unit | None) -> tuple[Array, int, int]:
@@ -126,18 +140,20 @@ def differences(before: Array, after: Array, seconds: Array, unit: Unit | None) 
     if not known.any():
         return change, 0, 0
     fell, lost = change < 0, change < 0
-    low, usual, high = _usual_rates(change, seconds)
+    usual = _usual_rate(change, seconds)
     highest = float(np.nanmax(before))
     span = _range_of(before[known], after[known], seconds[known], unit) if fell.any() else None
     if span:
-        change = np.where(fell, change + (round(span) if change.dtype.kind == "i" else span), change)
-        lost = fell & ((change < low * seconds / 2) | (change > high * seconds * 1.25))
+        gains = change + (round(span) if change.dtype.kind == "i" else span)
+        lost = fell & ~_ordinary(gains, seconds, change, seconds, _WIDE_MARGIN)  # it was reset
+        change = np.where(fell, gains, change)
     elif fell.any():
-        # A reading of 0 among good ones is a failed read, and the way back up from it is no gain.
-        lost |= (before == 0) & np.roll(fell, 1) & (after >= np.roll(before, 1))
         span = highest
     elif unit and unit.symbol == "uJ":
         span = min(_ranges_above(highest, unit), key=lambda it: (it in _REGISTER_RANGES, it), default=None)
+    # A reading of 0 among good ones is a failed read, and the way back up from it is no gain.
+    if (failed := lost & (after == 0)).any():
+        lost |= (before == 0) & (after >= before[failed].min())
     if span:  # in a pause it may have gone all the way round, unseen
         lost |= (seconds > 1.75 * np.median(seconds)) & (usual * seconds - change > span / 2)
     return np.where(lost, np.nan, change) if lost.any() else change, (fell & ~lost).sum(), lost.sum()

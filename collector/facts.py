@@ -2,6 +2,8 @@
 
 from typing import Dict, List, NamedTuple, Optional, Union
 
+AMD_VENDORS = ("AuthenticAMD", "HygonGenuine")  # as a `cpu_id` begins
+
 
 class Encoding(NamedTuple):
     """The fields of perf_event_attr that say what to count."""
@@ -58,3 +60,12 @@ class Facts(NamedTuple):
     @property
     def socket_of(self) -> Dict[int, int]:
         return dict(zip(self.cpus, self.sockets))
+
+
+def energy_cpus(domain: str, cpus: List[int], socket_of: Dict[int, int], cpu_id: str) -> List[int]:
+    """Those of the `power` PMU's `cpus`, one for each die, that show different counters of a domain."""
+    if domain == "platform":  # every socket shows the same one
+        return cpus[:1]
+    if cpu_id.startswith(AMD_VENDORS):  # every die shows its socket's
+        return sorted({socket_of[cpu]: cpu for cpu in reversed(cpus)}.values())
+    return cpus

@@ -47,6 +47,7 @@ class MeterLayout(Record):
     sensor: Sensor
     channels: Sequence[tuple[str, int]]  # domain and index
     cumulative: bool  # joules so far, rather than watts
+    averaging_ns: int = 0  # a reading is the mean of this much time before it
 
 
 class FrameLayout(Record):
@@ -175,6 +176,9 @@ class MeterDecoder:
         self._last = np.empty(0, self._row)
         self._covered_ns = start_ns
         self._has_moved = np.zeros(len(meter.channels), np.bool_)
+        self._held = b""
+        # Until a run has lasted as long as the meter averages, its readings tell of what came before.
+        self.is_outlasted = not meter.averaging_ns
 
     @property
     def still_domains(self) -> list[str]:
@@ -193,7 +197,14 @@ class MeterDecoder:
         One that lags is still telling of the run for that long after its end.
         """
         last_ns = None if end_ns is None else max(end_ns + self._meter.sensor.lag_ns, self._covered_ns)
+        data, self._held = self._held + data, b""
         rows = np.frombuffer(data, self._row)
+        if not self.is_outlasted:
+            reached_ns = end_ns or rows["time"].max(initial=self._start_ns) - self._meter.sensor.lag_ns
+            self.is_outlasted = bool(reached_ns - self._start_ns >= self._meter.averaging_ns)
+        if not self.is_outlasted:
+            self._held = data
+            return []
         if not len(self._last) and len(rows):
             self._last = self._stand_in_for_start(rows[:1])
         rows = np.concatenate([self._last, rows])
@@ -272,6 +283,12 @@ class Decoder:
     def still_counters(self) -> list[str]:
         pairs = zip(self._layout.meters, self._meters, strict=True)
         return [f"{meter.name}/{domain}" for meter, decoder in pairs for domain in decoder.still_domains]
+
+    @property
+    def slower_meters(self) -> list[MeterLayout]:
+        """Those that average over more time than the run has lasted."""
+        pairs = zip(self._layout.meters, self._meters, strict=True)
+        return [meter for meter, decoder in pairs if not decoder.is_outlasted]
 
     def add(self, frame: Frame) -> None:
         if frame.kind == END:

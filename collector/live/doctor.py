@@ -8,7 +8,7 @@ from typing import Literal
 from collector.agent import checkup, counters, perf_stat
 from collector.agent.checkup import CountTrial, MeterFault, MeterTrial
 from collector.agent.counters import Access
-from collector.agent.meters import IN_BAND, MeterSpec
+from collector.agent.meters import IN_BAND, LONGEST_ROW_NS, TURN_MONITORING_ON, MeterSpec
 from collector.domains import domain_named
 from collector.errors import InputError, WattrigError
 from collector.events import plan_events, plan_passes
@@ -90,8 +90,12 @@ def _power(agent: Agent, host: Host) -> Iterator[Finding]:
     present = {
         kind: trial for kind, trial in trials.items() if isinstance(trial, MeterTrial) or not trial.absent
     }
-    for position, (kind, trial) in enumerate(present.items()):
-        yield _sensor(kind, trial, is_needed=position == 0)
+    # As in a recording, sensors that give no reading are passed over.
+    candidates = [
+        kind for kind, trial in present.items() if isinstance(trial, MeterFault) or any(trial.watts)
+    ]
+    for kind, trial in present.items():
+        yield _sensor(kind, trial, is_needed=kind == next(iter(candidates or present)))
     if not present:
         yield Finding(
             "power",
@@ -122,14 +126,19 @@ def _sensor(topic: str, trial: MeterTrial | MeterFault, *, is_needed: bool) -> F
         return Finding(topic, level, trial.found, trial.fix)
     meter = trial.meter
     if not any(trial.watts):
-        fix = "Turn power monitoring on in the firmware, or choose another sensor with `sensors=`."
-        return Finding(topic, level, f"{meter.source} opens but gives no reading.", fix)
+        return Finding(topic, level, f"{meter.source} opens but gives no reading.", TURN_MONITORING_ON)
     listed = ", ".join(
         _reading(*channel, watts) for channel, watts in zip(meter.channels, trial.watts, strict=True)
     )
     pace = (
         f"Read every {format_duration(meter.period_ns)}; a read takes {format_duration(trial.read_s * 1e9)}."
     )
+    if meter.averaging_ns > LONGEST_ROW_NS:
+        found = (
+            f"It averages over {format_duration(meter.averaging_ns)}, so shorter runs get no power from it."
+        )
+        fix = "Use another sensor, or as root write fewer milliseconds to its power1_average_interval."
+        return Finding(topic, "warning", f"{meter.source}: {listed}. {found}", fix)
     return Finding(topic, "ok", f"{meter.source}: {listed}. {pace}")
 
 

@@ -6,12 +6,13 @@ import numpy as np
 
 from collector import perf_stat
 from collector.agent.channel import BEGIN, END, PERF_TEXT, READINGS, SAMPLES
+from collector.agent.meters import RAPL_STEP_NS, energy_row_ns
 from collector.arrays import Doubles, Flags, Integers
 from collector.dataset.schema import Sensor
 from collector.domains import DOMAINS
 from collector.errors import InputError, WattrigError
 from collector.events.plan import EventPlan
-from collector.facts import Facts
+from collector.facts import Facts, energy_cpus
 from collector.live.agent import Frame
 from collector.live.decoding import FrameLayout, MeterLayout, polled_records
 
@@ -22,12 +23,24 @@ _JOULES_PER_COUNT = 2**-32
 def rapl_through_perf(facts: Facts, period_ns: int) -> MeterLayout | None:
     if not (power := facts.pmus.get("power")):
         return None
-    sockets = sorted({facts.socket_of[cpu] for cpu in power.cpumask})
     channels = [
-        (domain, socket) for name, domain in _DOMAINS.items() if name in power.events for socket in sockets
+        channel
+        for name, domain in _DOMAINS.items()
+        if name in power.events
+        for channel in _places(facts, domain)
     ]
-    sensor = Sensor(primary=True, source="perf stat", period_ns=period_ns)
+    row_ns = energy_row_ns(RAPL_STEP_NS)
+    sensor = Sensor(primary=True, source="perf stat", period_ns=period_ns, default_period_ns=row_ns)
     return MeterLayout(name="rapl", sensor=sensor, channels=channels, cumulative=True) if channels else None
+
+
+def _places(facts: Facts, domain: str) -> dict[tuple[str, int], list[str]]:
+    """For each of a domain's channels, perf's names of the CPUs whose counts add up to it."""
+    places: dict[tuple[str, int], list[str]] = {}
+    socket_of = facts.socket_of
+    for cpu in energy_cpus(domain, facts.pmus["power"].cpumask, socket_of, facts.cpu_id):
+        places.setdefault((domain, socket_of[cpu]), []).append(f"CPU{cpu}")
+    return dict(sorted(places.items()))
 
 
 class PerfText:
@@ -39,8 +52,8 @@ class PerfText:
                 "The perf back end counts neither uncore events nor hybrid cores. Use `sudo=True`."
             )
         self._layout, self._rapl = layout, rapl
-        self._socket_of = {f"CPU{cpu}": s for cpu, s in facts.socket_of.items()}
         domains = {domain for domain, _ in rapl.channels} if rapl else ()
+        self._places = {channel: own for each in domains for channel, own in _places(facts, each).items()}
         # By code, since perf rounds the joules of a named event to hundredths.
         self._energies = {
             domain: f"power/{facts.pmus['power'].events[name]}/"
@@ -101,14 +114,14 @@ class PerfText:
         kept: Flags,
     ) -> Frame:
         of_domain = dict(zip(self._energies, events, strict=True))
-        gains = np.column_stack([self._joules(of_domain[domain], socket) for domain, socket in rapl.channels])
+        gains = np.column_stack([self._joules(of_domain[each[0]], each) for each in rapl.channels])
         tag = len(self._layout.meters) - 1
         totals = self._running_totals((READINGS, tag), np.nan_to_num(gains))
         totals[1:][np.isnan(gains)] = np.nan
         return Frame(READINGS, tag, np.column_stack([times, totals.view(np.int64)])[kept].tobytes())
 
-    def _joules(self, event: perf_stat.CountedEvent, socket: int) -> Doubles:
-        own = [self._socket_of.get(place) == socket for place in event.places]
+    def _joules(self, event: perf_stat.CountedEvent, channel: tuple[str, int]) -> Doubles:
+        own = [place in self._places[channel] for place in event.places]
         counts = event.values[:, own].sum(axis=1) if any(own) else np.full(len(event.values), np.nan)
         return np.asarray(counts * _JOULES_PER_COUNT)
 

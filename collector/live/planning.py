@@ -22,7 +22,7 @@ from collector.units import format_duration
 
 Mode = Literal["cpus", "perf", "command", "pid", "cgroup", "nothing"]
 
-ALLOW_COUNTING = "Use `sudo=True`, or allow it with: sudo sysctl kernel.perf_event_paranoid=0"
+ALLOW_COUNTING = "Use `sudo=True`, or allow it to every user with: sudo sysctl kernel.perf_event_paranoid=0"
 
 _SHORTEST_POLLED_PERIOD_NS = 1_000_000
 _SHORTEST_PERF_PERIOD_NS = 10_000_000

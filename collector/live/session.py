@@ -58,7 +58,7 @@ class Session:
 
     def _default_period_ns(self, *, is_long: bool) -> int:
         """Over days, counts finer than the primary sensor's readings would only fill the disk."""
-        primary = [meter.sensor.usual_period_ns for meter in self._meters if meter.sensor.primary]
+        primary = [meter.sensor.shortest_period_ns for meter in self._meters if meter.sensor.primary]
         return max([_USUAL_PERIOD_NS, *primary]) if is_long else _USUAL_PERIOD_NS
 
     def _through_perf(self) -> "PerfText":
@@ -95,13 +95,19 @@ class Session:
             sensor = Sensor(
                 source=meter.source,
                 period_ns=self._meter_period_ns(meter, spec),
-                default_period_ns=meter.period_ns,
+                default_period_ns=meter.row_ns,
                 resolution_ns=meter.resolution_ns,
                 lag_ns=spec.lag_ns if spec else 0,
                 within=containers({domain for domain, _ in meter.channels}),
             )
             self._meters.append(
-                MeterLayout(name=name, sensor=sensor, channels=meter.channels, cumulative=meter.cumulative)
+                MeterLayout(
+                    name=name,
+                    sensor=sensor,
+                    channels=meter.channels,
+                    cumulative=meter.cumulative,
+                    averaging_ns=meter.averaging_ns,
+                )
             )
 
     def _meter_period_ns(self, meter: MeterDescription, spec: SensorSpec | None) -> int:

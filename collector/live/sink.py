@@ -20,6 +20,7 @@ from collector.errors import InputError, WattrigError
 from collector.live.agent import Frame, read_frames
 from collector.live.decoding import Decoder, FrameLayout
 from collector.options import AnyPath
+from collector.units import format_duration
 
 LONGEST_LINE = 1 << 16
 
@@ -122,6 +123,11 @@ class RunSink:
             )
         if still := self.decoder.still_counters:
             self.run.notes.append(f"These energy counters never moved, so are missing: {', '.join(still)}.")
+        self.run.notes += [
+            f"The power of {meter.name} is missing, since it averages over "
+            f"{format_duration(meter.averaging_ns)}, which is longer than the run."
+            for meter in self.decoder.slower_meters
+        ]
         if self._unsampled_ns and not cut_short_by:
             self.run.notes.append(
                 f"{self._unsampled_ns / self._sampled_ns:.2%} of the CPUs' time is missing, "

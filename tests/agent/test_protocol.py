@@ -18,7 +18,7 @@ from collector.errors import WattrigError
 from collector.facts import Encoding
 from collector.live import Host, connect, record
 from tests.live.helpers import ACCESS, needs_counting, needs_cpus, rapl_tree, stored, touching
-from tests.rigs.sysfs import cpufreq_policies
+from tests.rigs.sysfs import cpufreq_policies, live_dram
 
 ROOT = Path(__file__).parents[2]
 FAULTS = Encoding(1, 2, exclude_kernel=True)
@@ -89,7 +89,10 @@ def test_meters_are_tried_and_held(agent, tmp_path):
     for kind in ("rapl", "occ", "hwmon", "bmc"):
         assert agent.call(checkup.meter, MeterSpec(kind), str(tmp_path)).absent
     rapl_tree(tmp_path)
-    with agent.holding(recording.opened, [spec, MeterSpec("rapl")], str(tmp_path)) as (meters, notes):
+    with (
+        live_dram(tmp_path),
+        agent.holding(recording.opened, [spec, MeterSpec("rapl")], str(tmp_path)) as (meters, notes),
+    ):
         assert ([(meter.name, meter.cumulative) for meter in meters], notes) == (
             [("command", False), ("rapl", True)],
             [],

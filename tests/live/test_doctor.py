@@ -41,7 +41,7 @@ def test_unreadable_rapl_is_a_problem(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(root)
         (rapl,) = about(diagnose(host), "rapl")
-    assert (rapl.level, "energy_uj" in rapl.found, "chmod a+r" in rapl.fix) == ("problem", True, True)
+    assert (rapl.level, "energy_uj" in rapl.found, "chown" in rapl.fix) == ("problem", True, True)
 
 
 def test_a_stand_in_server_is_described_and_left_unchanged(tmp_path):

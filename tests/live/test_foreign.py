@@ -14,7 +14,7 @@ from collector.live.hosts import parse_sensors
 from tests.live.helpers import stored
 from tests.rigs import bmc, redfish
 from tests.rigs.foreign import foreign_python
-from tests.rigs.sysfs import CPUS, cpufreq_policies, processor, rapl_zone, snapshot, write
+from tests.rigs.sysfs import CPUS, cpufreq_policies, live_dram, processor, rapl_zone, snapshot, write
 
 
 @pytest.fixture(params=["3.6", "ppc64el", "arm64"])
@@ -44,11 +44,14 @@ def test_recording_power_around_a_command(python, tmp_path):
     energy = root / "sys/class/powercap/intel-rapl:0/energy_uj"
     host = Host(python=python, sysroot=str(root), sensors=parse_sensors(["occ", "rapl", "command:echo 50"]))
     command = ["sh", "-c", f"printf %020d 8000000 1<> {energy}; sleep 0.2"]
-    result = record(tmp_path / "data", command, settings=Settings(events=["none"]), hosts=[host])
+    with live_dram(root):
+        result = record(tmp_path / "data", command, settings=Settings(events=["none"]), hosts=[host])
     (run,) = result.dataset.runs()
     assert set(stored(result.dataset, run.run_id, "occ").power_w.dropna()) == {424}
     assert set(stored(result.dataset, run.run_id, "command").power_w.dropna()) == {50}
-    assert stored(result.dataset, run.run_id, "rapl").energy_j.sum() == pytest.approx(7)
+    assert stored(result.dataset, run.run_id, "rapl").query(
+        "domain == 'package'"
+    ).energy_j.sum() == pytest.approx(7)
 
 
 def test_bmcs_and_frequency(python, tmp_path):

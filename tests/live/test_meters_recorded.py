@@ -2,6 +2,7 @@
 
 import pytest
 
+from collector.errors import WattrigError
 from collector.live import Host, Settings, record
 from tests.live.helpers import stored
 from tests.rigs import bmc, redfish
@@ -25,12 +26,13 @@ def test_ipmi(tmp_path, monkeypatch):
         assert recorded_watts(tmp_path, monkeypatch, **keys) == {332}
 
 
-@pytest.mark.parametrize(("active", "watts"), [(True, {360}), (False, set())])
-def test_dcmi(tmp_path, monkeypatch, active, watts):
+def test_dcmi(tmp_path, monkeypatch):
     with bmc.dcmi_responder(tmp_path, 360) as server:
-        server.set_dcmi(360, active)
         keys = {"kind": "dcmi", "address": f"127.0.0.1:{server.port}", "cipher": 3}
-        assert recorded_watts(tmp_path, monkeypatch, **keys) == watts
+        assert recorded_watts(tmp_path, monkeypatch, **keys) == {360}
+        server.set_dcmi(360, False)
+        with pytest.raises(WattrigError, match="gives no reading"):
+            recorded_watts(tmp_path / "deactivated", monkeypatch, **keys)
 
 
 def test_redfish(tmp_path, monkeypatch):

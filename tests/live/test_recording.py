@@ -1,6 +1,7 @@
 """`record` on this machine, against the real perf_event_open."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -34,6 +35,7 @@ from tests.live.helpers import (
     unprivileged,
 )
 from tests.live.sshd import wait_until
+from tests.rigs.sysfs import live_dram
 
 CLOCK_AND_FAULTS = ["cpu-clock", "page-faults"]
 FAULTS = Settings(events=["page-faults"])
@@ -209,11 +211,16 @@ def test_energy_is_whole_across_a_wrap(tmp_path):
     energy = rapl_tree(tmp_path / "root")
     energy.write_text("262142328850\n")
     command = ["sh", "-c", f"echo 000001000000 1<>{energy}"]
-    recording = record(tmp_path / "d", command, settings=FAULTS, hosts=[Host(sysroot=str(tmp_path / "root"))])
+    with live_dram(tmp_path / "root"):
+        recording = record(
+            tmp_path / "d", command, settings=FAULTS, hosts=[Host(sysroot=str(tmp_path / "root"))]
+        )
     run, _ = only_run(recording)
-    assert stored(recording.dataset, run.run_id, "rapl").energy_j.sum() == pytest.approx(2)
+    assert stored(recording.dataset, run.run_id, "rapl").query(
+        "domain == 'package'"
+    ).energy_j.sum() == pytest.approx(2)
     sensor = run.sensors["rapl"]
-    assert (sensor.primary, sensor.resolution_ns, sensor.usual_period_ns) == (True, 1_000_000, 10_000_000)
+    assert (sensor.primary, sensor.resolution_ns, sensor.usual_period_ns) == (True, 1_000_000, 250_000_000)
     assert recording.dataset.to_arrow(period="run")["power_w"][0].as_py() == pytest.approx(
         2e9 / run.span.end_ns
     )
@@ -222,17 +229,21 @@ def test_energy_is_whole_across_a_wrap(tmp_path):
 @needs_counting
 def test_an_energy_counter_that_never_moves_is_missing(tmp_path):
     rapl_tree(tmp_path / "root")
-    recording = record(
-        tmp_path / "d", ["true"], settings=FAULTS, hosts=[Host(sysroot=str(tmp_path / "root"))]
-    )
+    with live_dram(tmp_path / "root"):
+        recording = record(
+            tmp_path / "d", ["true"], settings=FAULTS, hosts=[Host(sysroot=str(tmp_path / "root"))]
+        )
     run, _ = only_run(recording)
-    assert stored(recording.dataset, run.run_id, "rapl").energy_j.isna().all()
-    assert "never moved, so are missing: rapl/package" in run.notes[-1]
+    assert stored(recording.dataset, run.run_id, "rapl").query("domain == 'package'").energy_j.isna().all()
+    assert re.search("never moved, so are missing: .*rapl/package", run.notes[-1])
 
 
 def test_a_slow_rate_still_reads_between_wraps(tmp_path):
     rapl_tree(tmp_path, range_uj=100_000_000)
-    with open_session(Host(sysroot=str(tmp_path)), Settings("0.5Hz", ["none"])) as session:
+    with (
+        live_dram(tmp_path),
+        open_session(Host(sysroot=str(tmp_path)), Settings("0.5Hz", ["none"])) as session,
+    ):
         (meter,) = session.layout.meters
     assert meter.sensor.period_ns * 1e-9 * 60 < 100
 

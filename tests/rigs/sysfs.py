@@ -1,6 +1,8 @@
 """Stand-in /sys, /proc and /dev trees, for hardware that a test machine lacks."""
 
 import os
+import threading
+from contextlib import contextmanager
 from pathlib import Path
 
 RAPL_RANGE_UJ = 262_143_328_850
@@ -27,6 +29,29 @@ def rapl_zone(root, zone, name, energy_uj=1_000_000, range_uj=RAPL_RANGE_UJ):
             os.pwrite(file.fileno(), b"%020d" % value, 0)
 
     return gain
+
+
+@contextmanager
+def drawing(gain):
+    """Keeps a zone's counter moving, by a millijoule at a time."""
+    ended = threading.Event()
+
+    def draw():
+        while not ended.wait(0.002):
+            gain(0.001)
+
+    thread = threading.Thread(target=draw)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
+
+
+def live_dram(root):
+    """A moving counter beside package 0, which a test can then set as it likes."""
+    return drawing(rapl_zone(root, "intel-rapl:0:0", "dram"))
 
 
 def processor(root, cpuinfo, sockets):

@@ -3,7 +3,8 @@
 import abc
 import importlib
 import re
-from typing import List, NamedTuple, Optional, Sequence, Tuple
+import time
+from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from collector.domains import DOMAINS
 
@@ -15,6 +16,12 @@ SECOND_NS = 1000 * MILLISECOND_NS
 NODE = ("node", 0)
 IN_BAND = ("rapl", "occ", "hwmon", "bmc")  # the kinds that can be found unasked, best first
 
+RAPL_STEP_NS = MILLISECOND_NS
+LONGEST_ROW_NS = 10 * SECOND_NS  # a sensor that tells less often cannot follow a program
+TURN_MONITORING_ON = "Turn power monitoring on in the firmware, or choose another sensor with `sensors=`."
+
+_STEPS_A_ROW = 250  # of an energy counter: one more or fewer is then 0.4 %
+_FIRST_READS, _BETWEEN_FIRST_READS_S = 3, 0.05
 _MOST_LISTED = 60
 _NO_READING = 0xFFFF
 _WATTS = re.compile(r"\+?(\d+(?:\.\d*)?(?:[eE][-+]?\d{1,2})?)\s*(?:([mk]?)[wW](?:atts?)?)?")
@@ -54,6 +61,8 @@ class MeterDescription(NamedTuple):
     period_ns: int
     resolution_ns: int
     longest_period_ns: Optional[int]
+    row_ns: int
+    averaging_ns: int
 
 
 class MeterError(Exception):
@@ -68,19 +77,37 @@ class AbsentError(MeterError):
     """The machine has no such meter."""
 
 
+class SilentError(MeterError):
+    """The meter opens, but measures nothing."""
+
+
 class Meter(abc.ABC):
     name = ""  # of its file in the dataset
     source = ""  # what is read; never holds a password
     channels: Sequence[Channel] = (NODE,)
     cumulative = False  # joules since opening, not watts
     slow = False  # a read can take long, so it needs a thread of its own
-    period_ns = SECOND_NS  # the usual interval between reads, and of table rows
+    period_ns = SECOND_NS  # the usual interval between reads
     resolution_ns = SECOND_NS  # how often the sensor refreshes; reading faster adds nothing
     longest_period_ns: Optional[int] = None  # reading more slowly could miss a counter's wrap
+    averaging_ns = 0  # a reading is the mean of this much time before it, where the sensor says so
+
+    @property
+    def row_ns(self) -> int:
+        """The usual length of a table's rows."""
+        return max(self.period_ns, energy_row_ns(self.resolution_ns) if self.cumulative else 0)
 
     @abc.abstractmethod
     def read(self) -> Reading:
         """A value for each channel, None where it is unknown. Energy across a None is unknown too."""
+
+    def measures(self) -> bool:
+        """Whether it gives readings. One that is lost does not decide that."""
+        for _ in range(_FIRST_READS):
+            if any(self.read()):
+                return True
+            time.sleep(_BETWEEN_FIRST_READS_S)
+        return False
 
     def moment(self, asked_ns: int, answered_ns: int) -> int:
         """When, during a slow read, the reading was taken."""
@@ -91,6 +118,11 @@ class Meter(abc.ABC):
 
     def describe(self) -> MeterDescription:
         return MeterDescription._make(getattr(self, name) for name in MeterDescription._fields)
+
+
+def energy_row_ns(step_ns: int) -> int:
+    """A counter moves in steps that bear no time, so a short row's power is off by a step's share of it."""
+    return min(_STEPS_A_ROW * step_ns, LONGEST_ROW_NS)
 
 
 def plausible_watts(value: object) -> Optional[float]:
@@ -146,6 +178,14 @@ def open_meter(spec: MeterSpec, root: str = "/") -> Meter:
     return meter
 
 
+def _open_measuring(spec: MeterSpec, root: str) -> Meter:
+    meter = open_meter(spec, root)
+    if not meter.measures():
+        meter.close()
+        raise SilentError(f"{meter.source} opens but gives no reading.", TURN_MONITORING_ON)
+    return meter
+
+
 def open_meters(
     specs: Optional[Sequence[MeterSpec]] = None, root: str = "/"
 ) -> Tuple[List[Meter], List[str]]:
@@ -155,7 +195,7 @@ def open_meters(
     meters: List[Meter] = []
     try:
         for spec in specs:
-            meters.append(open_meter(spec, root))
+            meters.append(_open_measuring(spec, root))
     except MeterError:
         for meter in meters:
             meter.close()
@@ -169,21 +209,30 @@ def open_meters(
 
 
 def _discover(root: str) -> Tuple[List[Meter], List[str]]:
-    """If the best sensor is there but unusable, that is an error: no other stands in for it unasked."""
+    """A sensor that measures nothing is passed over. None stands in unasked for one that is just closed."""
     meters: List[Meter] = []
-    notes = []
+    failures: Dict[str, MeterError] = {}
     for kind in IN_BAND:
-        if kind == "bmc" and meters:  # asking the BMC loads the machine, so it is the last resort
+        # Asking the BMC loads the machine, so it is the last resort.
+        if kind == "bmc" and not all(map(_is_sluggish, meters)):
             break
         try:
-            meters.append(open_meter(MeterSpec(kind), root))
+            meters.append(_open_measuring(MeterSpec(kind), root))
         except AbsentError:
             pass
         except MeterError as error:
-            if not meters:
-                fix = error.fix + "\nFor counters alone, use `sensors='none'`."
-                raise MeterError(error.found, fix) from None
-            notes.append(f"The sensor {kind} is not recorded. {error}")
+            failures[kind] = error
+            if not meters and not isinstance(error, SilentError):
+                break
+    if failures and not meters:
+        found = " ".join(failure.found for failure in failures.values())
+        fix = list(failures.values())[-1].fix
+        raise MeterError(found, fix + "\nFor counters alone, use `sensors='none'`.")
+    notes = [f"The sensor {kind} is not recorded. {failure}" for kind, failure in failures.items()]
     if not meters:
         notes.append("No power sensor was found, so only counters are recorded. See: wattrig doctor")
-    return meters, notes
+    return sorted(meters, key=_is_sluggish), notes
+
+
+def _is_sluggish(meter: Meter) -> bool:
+    return meter.averaging_ns > LONGEST_ROW_NS

@@ -1,8 +1,6 @@
 """A BMC's node power by whichever works: DCMI, which is finer and unambiguous, or else its sensors."""
 
-import contextlib
-
-from collector.agent.meters import Meter, MeterSpec
+from collector.agent.meters import AbsentError, Meter, MeterSpec
 from collector.agent.meters.child import ChildError
 from collector.agent.meters.dcmi import DcmiMeter
 from collector.agent.meters.ipmi import SensorMeter
@@ -13,8 +11,12 @@ KEYS = (*IPMITOOL_KEYS, "sensor", "domain")
 
 def open_meter(spec: MeterSpec, root: str) -> Meter:
     ipmitool = Ipmitool(spec, root)
+    if spec.sensor:
+        return SensorMeter(ipmitool, spec)
     dcmi = DcmiMeter(ipmitool)
-    with contextlib.suppress(ChildError):
-        if not spec.sensor and dcmi.try_out() is not None:
-            return dcmi
-    return SensorMeter(ipmitool, spec)
+    try:
+        return dcmi if dcmi.try_out() else SensorMeter(ipmitool, spec)
+    except ChildError:
+        return SensorMeter(ipmitool, spec)
+    except AbsentError:  # the BMC has a meter all the same, which is turned off
+        return dcmi

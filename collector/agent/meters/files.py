@@ -4,20 +4,35 @@ import os
 import time
 from typing import Callable, Dict, List, Optional
 
-from collector.agent.meters import MILLISECOND_NS, SECOND_NS, Channel, Meter, MeterError, Reading, total_watts
+from collector.agent.meters import (
+    MILLISECOND_NS,
+    RAPL_STEP_NS,
+    SECOND_NS,
+    Channel,
+    Meter,
+    MeterError,
+    Reading,
+    total_watts,
+)
 from collector.agent.sysfs import read_text
+from collector.domains import domain_named
 
-_MOST_WATTS = 2000  # through one counter
+_MOST_WATTS = 2000  # through a counter that wraps
+_SHORTEST_WATCH_S = 0.2  # for a sign of life
 
 
 def open_sensor(path: str, siblings: Optional[str] = None) -> int:
-    """`siblings` is a pattern for all the files that the remedy should open up."""
+    """`siblings` is a pattern for all the files that the remedy should open up.
+
+    It opens them to one user only, since energy readings can betray what others compute (PLATYPUS).
+    """
     try:
         return os.open(path, os.O_RDONLY)
     except OSError as error:
         raise MeterError(
             f"Cannot read {path}: {error.strerror}.",
-            f"Record with `sudo=True`, or allow reading with: sudo chmod a+r {siblings or path}",
+            f"Record with `sudo=True`, or let yourself alone read it until the next boot: "
+            f'sudo chown "$USER" {siblings or path}',
         ) from None
 
 
@@ -40,16 +55,17 @@ class Counter:
         except (OSError, ValueError):
             return None
 
-    def joules(self, now: float) -> Optional[float]:
+    def joules(self, now: float, most_w: float) -> Optional[float]:
+        """None after a jump either way that would take more than `most_w`, as a reset or a misread does."""
         value = self.raw()
-        if value is None:
+        if not value:  # firmware says 0 when it has no reading
             return None
         last, elapsed = self._last, now - self._last_time
         self._last, self._last_time = value, now
         if last is not None:
             gain = (value - last) % self.modulus
-            was_reset = value < last and gain * self.joules_per_count > _MOST_WATTS * (elapsed + 1)
-            if was_reset or elapsed > self.shortest_wrap_s + 1:
+            has_jumped = gain * self.joules_per_count > most_w * (elapsed + 1)
+            if has_jumped or elapsed > self.shortest_wrap_s + 1:
                 return None
             self._counts += gain
         return self._counts * self.joules_per_count
@@ -70,25 +86,35 @@ class EnergyMeter(Meter):
 
     cumulative = True
     period_ns = 10 * MILLISECOND_NS
-    resolution_ns = MILLISECOND_NS
+    resolution_ns = RAPL_STEP_NS
 
     def __init__(self, name: str, source: str, counters: Dict[Channel, List[Counter]]) -> None:
         self.name, self.source = name, source
         self._opened = [counter for group in counters.values() for counter in group]
         self.channels = sorted(set(counters) - set(_unimplemented(counters)))
-        self._counters = [counters[channel] for channel in self.channels]
+        self._counters = [(counters[channel], domain_named(channel[0]).most_w) for channel in self.channels]
         self.longest_period_ns = int(min(3600, *(c.shortest_wrap_s for c in self._opened)) * SECOND_NS)
 
     def read(self) -> Reading:
         now = time.monotonic()
         reading: Reading = []
-        for group in self._counters:
+        for group, most_w in self._counters:
             total: Optional[float] = 0.0
             for counter in group:
-                joules = counter.joules(now)
+                joules = counter.joules(now, most_w)
                 total = None if joules is None or total is None else total + joules
             reading.append(total)
         return reading
+
+    def measures(self) -> bool:
+        """Whether any counter moves. In a virtual machine, none may."""
+        step_s = self.resolution_ns / SECOND_NS
+        deadline = time.monotonic() + max(_SHORTEST_WATCH_S, 3 * step_s)
+        while not any(self.read()):
+            if time.monotonic() > deadline:
+                return any(self.read())
+            time.sleep(min(step_s, _SHORTEST_WATCH_S))
+        return True
 
     def close(self) -> None:
         while self._opened:

@@ -30,7 +30,7 @@ _KNOWN = (
 # How often they refresh at best, whatever interval they claim. Asking firmware faster only loads the machine.
 _REFRESH_MS = (("ibmpowernv/power", 1000), ("ibmpowernv/", 40), ("power_meter/", 1000), ("amd_energy/", 1))
 _LONGEST_INTERVAL_MS = 3600 * 1000  # firmware says all ones for one that it does not know
-_REFRESHES_PER_ROW = 10  # of an energy counter, so that one more or fewer matters little
+_REFRESHES_A_READ = 10  # of an energy counter, which misses nothing in between
 
 
 class _Sensor(NamedTuple):
@@ -54,12 +54,20 @@ class _Sensor(NamedTuple):
         return None
 
     @property
+    def averaging_ns(self) -> int:
+        return _interval_ns(self.path + "_interval")
+
+    @property
     def refresh_ns(self) -> int:
-        device = os.path.dirname(self.path)
-        claimed_ms = read_int(self.path + "_interval") or read_int(device, "update_interval") or 0
+        claimed_ns = self.averaging_ns or _interval_ns(os.path.dirname(self.path), "update_interval")
         known_ms = next((ms for prefix, ms in _REFRESH_MS if self.name.startswith(prefix)), 0)
-        refresh_ms = max(known_ms, claimed_ms if claimed_ms <= _LONGEST_INTERVAL_MS else 0)
-        return refresh_ms * MILLISECOND_NS or SECOND_NS
+        return max(known_ms * MILLISECOND_NS, claimed_ns) or SECOND_NS
+
+
+def _interval_ns(*path: str) -> int:
+    """0 if it is not known."""
+    milliseconds = read_int(*path) or 0
+    return milliseconds * MILLISECOND_NS if milliseconds <= _LONGEST_INTERVAL_MS else 0
 
 
 def open_meter(spec: MeterSpec, root: str) -> Meter:
@@ -107,8 +115,9 @@ def _meter(by_channel: Dict[Channel, List[_Sensor]]) -> Meter:
     else:
         paths = {channel: [sensor.path for sensor in group] for channel, group in by_channel.items()}
         meter = FileMeter("hwmon", source, paths, _watts)
+    meter.averaging_ns = max(sensor.averaging_ns for sensor in sensors)
     meter.resolution_ns = max(sensor.refresh_ns for sensor in sensors)
-    meter.period_ns = meter.resolution_ns * (_REFRESHES_PER_ROW if meter.cumulative else 1)
+    meter.period_ns = meter.resolution_ns * (_REFRESHES_A_READ if meter.cumulative else 1)
     return meter
 
 

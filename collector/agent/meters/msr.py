@@ -7,11 +7,12 @@ from collector.agent import machine
 from collector.agent.meters import AbsentError, Channel, Meter, MeterError, MeterSpec
 from collector.agent.meters.files import Counter, EnergyMeter
 from collector.agent.sysfs import read_int
+from collector.facts import AMD_VENDORS
 
 # The register that gives the unit, and those of the domains.
 _REGISTERS = {
     "GenuineIntel": (0x606, {"package": 0x611, "dram": 0x619, "cores": 0x639, "uncore": 0x641}),
-    "AuthenticAMD": (0xC0010299, {"package": 0xC001029B}),
+    **dict.fromkeys(AMD_VENDORS, (0xC0010299, {"package": 0xC001029B})),
 }
 # Haswell to Ice Lake servers and Xeon Phi count DRAM in a fixed unit, whatever the register says.
 _FIXED_DRAM_UNIT = ["GenuineIntel-6-" + model for model in ("3F", "4F", "55", "56", "57", "6A", "6C", "85")]

@@ -9,7 +9,7 @@ from collector.agent.meters import AbsentError, Channel, Meter, MeterError, Mete
 from collector.agent.meters.files import Counter, EnergyMeter
 from collector.agent.perf import open_event
 from collector.domains import spellings
-from collector.facts import Encoding
+from collector.facts import Encoding, energy_cpus
 
 _DOMAINS = spellings("perf")
 
@@ -24,13 +24,14 @@ def open_meter(spec: MeterSpec, root: str) -> Meter:
     if not pmu or not set(pmu.events) & set(_DOMAINS):
         raise AbsentError("perf has no `power` PMU.", "On Intel or AMD bare metal: sudo modprobe rapl")
     sockets = dict(machine.cpu_sockets(root))
+    cpu_id, _ = machine.identify(root)
     counters: Dict[Channel, List[Counter]] = {}
     for name in set(pmu.events) & set(_DOMAINS):
         event = Encoding(pmu.type, int(pmu.events[name].partition("=")[2], 16))
-        is_platform = _DOMAINS[name] == "platform"  # every socket shows the same one
-        for cpu in pmu.cpumask[: 1 if is_platform else None]:
+        domain = _DOMAINS[name]
+        for cpu in energy_cpus(domain, pmu.cpumask, sockets, cpu_id):
             counter = _PerfCounter(_open(event, cpu), float(pmu.events[name + ".scale"]))
-            counters.setdefault((_DOMAINS[name], 0 if is_platform else sockets[cpu]), []).append(counter)
+            counters.setdefault((domain, 0 if domain == "platform" else sockets[cpu]), []).append(counter)
     return EnergyMeter("rapl", "perf power PMU", counters)
 
 
@@ -39,6 +40,5 @@ def _open(event: Encoding, cpu: int) -> int:
         return open_event(event, -1, cpu)
     except OSError as error:
         raise MeterError(
-            f"Cannot open perf's `power` PMU: {error.strerror}.",
-            "Record with `sudo=True`, or allow it with: sudo sysctl kernel.perf_event_paranoid=0",
+            f"Cannot open perf's `power` PMU: {error.strerror}.", "Record with `sudo=True`."
         ) from None

@@ -135,6 +135,23 @@ def test_an_in_band_bmc_is_the_last_resort(responder, in_band, tmp_path):
     assert (meter.name, meter.read()) == ("dcmi", [250])
     write(tmp_path / "sys/class/hwmon/hwmon0", {"name": "power_meter", "power1_average": 10**8})
     assert [meter.name for meter in open_meters(None, str(tmp_path))[0]] == ["hwmon"]
+    write(tmp_path / "sys/class/hwmon/hwmon0", {"power1_average_interval": 300_000})
+    assert discovered(tmp_path) == ["dcmi", "hwmon"]
+    write(tmp_path / "sys/class/hwmon/hwmon0", {"power1_average": 0})
+    assert discovered(tmp_path) == ["dcmi"]
+
+
+def discovered(root):
+    meters, _ = open_meters(None, str(root))
+    for meter in meters:
+        meter.close()
+    return [meter.name for meter in meters]
+
+
+def test_a_bmc_whose_only_meter_is_deactivated_is_refused(in_band, tmp_path):
+    in_band(f"echo dc 64 00 {'00 ' * 14} 00")
+    with pytest.raises(MeterError, match="DCMI power reading opens but gives no reading"):
+        discovered(tmp_path)
 
 
 def test_the_password_is_not_on_the_command_line(in_band, opened, tmp_path):

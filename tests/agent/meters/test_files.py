@@ -78,3 +78,10 @@ def test_firmware_is_read_once_a_second_whatever_it_claims(tmp_path, opened, fil
     write(tmp_path / HWMON / "hwmon0", files)
     meter = opened("hwmon")
     assert meter.period_ns == meter.resolution_ns == 1e9
+
+
+@pytest.mark.parametrize("specs", [None, [MeterSpec("hwmon")]])
+def test_an_acpi_meter_at_no_watts_is_refused(tmp_path, specs):
+    write(tmp_path / HWMON / "hwmon0", {"name": "power_meter", "power1_average": 0})
+    with pytest.raises(MeterError, match="power_meter/power1 opens but gives no reading"):
+        open_meters(specs, str(tmp_path))

@@ -2,14 +2,15 @@ import os
 import struct
 import time
 
+import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from collector.agent import perf
-from collector.agent.meters import AbsentError, MeterSpec, open_meter, open_meters
+from collector.agent.meters import AbsentError, MeterError, MeterSpec, open_meter, open_meters
 from collector.domains import containers
-from tests.rigs.sysfs import RAPL_RANGE_UJ, error_without_root, processor, rapl_zone, write
+from tests.rigs.sysfs import RAPL_RANGE_UJ, drawing, error_without_root, processor, rapl_zone, write
 
 
 def gained(meter, *steps):
@@ -100,13 +101,51 @@ def test_a_domain_stuck_at_zero_is_left_out(tmp_path, opened, monkeypatch):
 
 
 def test_an_unreadable_counter_is_an_error_even_beside_another_sensor(tmp_path):
-    rapl_zone(tmp_path, "intel-rapl:0", "package-0")
     write(tmp_path / "sys/class/hwmon/hwmon0", {"name": "power_meter", "power1_average": 200_000_000})
-    assert [meter.name for meter in open_meters(None, str(tmp_path))[0]] == ["rapl", "hwmon"]
+    with drawing(rapl_zone(tmp_path, "intel-rapl:0", "package-0")):
+        assert [meter.name for meter in open_meters(None, str(tmp_path))[0]] == ["rapl", "hwmon"]
     (tmp_path / "sys/class/powercap/intel-rapl:0/energy_uj").chmod(0)
     message = error_without_root(tmp_path, lambda: open_meters(None, "."))
     assert "intel-rapl:0/energy_uj: Permission denied" in message
-    assert "sudo chmod a+r" in message
+    assert ('sudo chown "$USER"' in message, "chmod" in message) == (True, False)
+
+
+@pytest.mark.parametrize("energy_uj", [0, 5_000_000])
+def test_a_counter_that_stands_still_is_passed_over_or_refused(tmp_path, energy_uj):
+    rapl_zone(tmp_path, "intel-rapl:0", "package-0", energy_uj)
+    with pytest.raises(MeterError, match=r"powercap opens but gives no reading(?s:.*)sensors='none'"):
+        open_meters(None, str(tmp_path))
+    write(tmp_path / "sys/class/hwmon/hwmon0", {"name": "power_meter", "power1_average": 200_000_000})
+    (meter,), (note,) = open_meters(None, str(tmp_path))
+    assert (meter.name, note.startswith("The sensor rapl is not recorded.")) == ("hwmon", True)
+
+
+@pytest.mark.parametrize("start_j", [500, 100_000, 262_000])
+@pytest.mark.parametrize("misread", [[0], [0, 0, 0], [150_000, 150_000]])
+def test_a_misread_counter_gives_no_spike(tmp_path, opened, start_j, misread):
+    rapl_zone(tmp_path, "intel-rapl:0", "package-0", start_j * 10**6)
+    meter, totals = opened("rapl"), []
+    for joules in [start_j, start_j + 1, *misread, start_j + 5, start_j + 6, start_j + 7]:
+        write(tmp_path, {"sys/class/powercap/intel-rapl:0/energy_uj": joules * 10**6})
+        totals += meter.read()
+    gains = np.diff(np.array(totals, float))
+    assert (gains[0], gains[-1], np.nanmax(gains)) == pytest.approx((1, 1, 1))
+
+
+@pytest.mark.parametrize("vendor", ["AuthenticAMD", "HygonGenuine"])
+def test_amds_core_zone_is_one_core_and_is_left_out(tmp_path, opened, vendor):
+    processor(tmp_path, f"vendor_id : {vendor}\ncpu family : 25\nmodel : 1", [0])
+    rapl_zone(tmp_path, "intel-rapl:0", "package-0")
+    rapl_zone(tmp_path, "intel-rapl:0:0", "core")
+    assert opened("rapl").channels == [("package", 0)]
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 1, 3)])
+def test_dram_zones_beside_the_packages(tmp_path, opened, order):
+    named = zip(order, ["package-0", "dram", "package-1", "dram"], [10, 1, 20, 2], strict=True)
+    zones = [(rapl_zone(tmp_path, f"intel-rapl:{number}", name), joules) for number, name, joules in named]
+    expected = {("package", 0): 10, ("dram", 0): 1, ("package", 1): 20, ("dram", 1): 2}
+    assert gained(opened("rapl"), *zones) == expected
 
 
 def test_a_machine_without_sensors_says_so(tmp_path):
@@ -121,6 +160,8 @@ def test_a_machine_without_sensors_says_so(tmp_path):
 def test_energy_is_conserved(tmp_path_factory, below_range_uj, steps):
     root = tmp_path_factory.mktemp("tree")
     gain = rapl_zone(root, "intel-rapl:0", "package-0", RAPL_RANGE_UJ - 1 - below_range_uj % 10**10)
+    # A counter that lands on exactly 0 is taken to have no reading.
+    assume((below_range_uj % 10**10 + 1) % 10**6)
     meter = open_meter(MeterSpec("powercap"), str(root))
     total = sum(gained(meter, (gain, joules))["package", 0] for joules in steps)
     meter.close()
@@ -160,17 +201,18 @@ def test_amd_registers(tmp_path, opened):
     assert (meter.channels, meter.read()) == ([("package", 0)], [3])
 
 
-def test_the_perf_route_with_the_kernels_clock_standing_in_for_energy(tmp_path, opened):
+@pytest.mark.parametrize(("vendor", "watts"), [("GenuineIntel", 100), ("AuthenticAMD", 50)])
+def test_the_perf_route_with_the_kernels_clock_standing_in_for_two_dies(tmp_path, opened, vendor, watts):
     try:
-        os.close(perf.open_event(perf.CPU_CLOCK, -1, 0))
+        os.close(perf.open_event(perf.CPU_CLOCK, -1, 1))
     except OSError:
-        pytest.skip("counting a whole CPU is not allowed")
-    processor(tmp_path, "", [0])
+        pytest.skip("there is no second CPU, or counting a whole CPU is not allowed")
+    processor(tmp_path, f"vendor_id : {vendor}\ncpu family : 25\nmodel : 1", [0, 0])
     events = {"events/energy-pkg": "event=0x00", "events/energy-pkg.scale": "5e-8"}
-    write(tmp_path / "sys/bus/event_source/devices/power", {"type": 1, "cpumask": 0, **events})
+    write(tmp_path / "sys/bus/event_source/devices/power", {"type": 1, "cpumask": "0-1", **events})
     meter = opened("rapl")
     outer, first, inner = time.monotonic(), meter.read(), time.monotonic()
     time.sleep(0.05)
     shortest, last, longest = time.monotonic() - inner, meter.read(), time.monotonic() - outer
     assert meter.channels == [("package", 0)]
-    assert 49 * shortest < last[0] - first[0] < 51 * longest
+    assert 0.98 * watts * shortest < last[0] - first[0] < 1.02 * watts * longest

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import wattrig as api
-from collector.dataset import Dataset, Run, Sensor, export, info, merge
+from collector.dataset import Column, Dataset, Run, Sensor, Stream, export, info, merge
 from collector.dataset.anonymise import anonymous_id
 from collector.errors import InputError
 from collector.report.dataset_plots import drawn_runs
@@ -293,3 +293,29 @@ def test_a_table_of_several_periods_claims_none_of_them(dataset, tmp_path):
     assert "Rows last from 10 ms to 1 s" in result.notes[0]
     assert dataset.table().spec.period_ns == SECOND
     assert dataset.table(period="1s").periods_ns == [SECOND]
+
+
+@pytest.mark.parametrize("kind", ["delta", "rate"])
+@pytest.mark.parametrize("timed", [True, False])
+@pytest.mark.parametrize(("busy", "expected"), [(1, {"a": 2 * ROWS}), (0, {})])
+def test_a_sockets_meter_is_held_against_that_sockets_load(dataset, kind, timed, busy, expected):
+    times = {"start_ns": EDGES[:-1], "end_ns": EDGES[1:]} if timed else {"row": np.arange(ROWS)}
+    period_ns = SECOND if timed else None
+    with dataset.write(Run(run_id="a", sockets={1: 1}, time="measured" if timed else "none")) as writer:
+        stream = Stream(columns={"instructions": Column(kind=kind)}, period_ns=period_ns)
+        counters, power = writer.counters("cpu", stream), writer.power("meter", Sensor(period_ns=period_ns))
+        for socket, watts in enumerate([drawn(load(8e9), 1), np.full(ROWS, 50)]):
+            instructions = load(8e9) if socket == busy else np.zeros(ROWS)
+            counters.append({"instructions": instructions}, scope="cpu", index=socket, **times)
+            power.append(power_w=watts, domain="package", index=socket, **times)
+        writer.commit()
+    assert distrusted(dataset) == expected
+
+
+@pytest.mark.parametrize("offset", [-ROWS, -ROWS // 2, ROWS - 1, 2 * ROWS])
+def test_a_steady_meter_is_stored_wherever_the_counters_lie(dataset, offset):
+    with dataset.write(Run(run_id="a")) as writer:
+        add_counters(writer, EDGES + offset * SECOND, {"instructions": [load(1e6)] * 2}, index=[0, 1])
+        add_power(writer, EDGES, np.full(ROWS, 50))
+        writer.commit()
+    assert dataset.to_pandas().query("trusted").power_w.sum() == 50 * ROWS

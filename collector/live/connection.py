@@ -5,13 +5,11 @@ import getpass
 import os
 import re
 import shlex
-import socket
-import subprocess
 import sys
 import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from functools import cache, partial
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 from pydantic import SecretStr
@@ -22,9 +20,8 @@ from collector.agent import login
 from collector.errors import InputError, WattrigError
 from collector.live import agent as host_side
 from collector.live.agent import Agent, Link, LinkError
+from collector.live.child import Here, Starter
 from collector.live.hosts import Host
-
-Starter = Callable[[Sequence[str]], AbstractContextManager[Link]]
 
 _PACKAGES = Path(collector.agent.__file__).parents[2]
 _OLDEST_PYTHON = (3, 6)
@@ -63,27 +60,6 @@ def _program(*, is_own_python: bool) -> bytes:
     return f"{finding}\nfrom collector.agent.server import serve\nserve({host_side.SILENCE_S})".encode()
 
 
-@contextmanager
-def _start_here(argv: Sequence[str], secret_variables: Collection[str]) -> Iterator[Link]:
-    ours, theirs = socket.socketpair()
-    with theirs:
-        # In a session of its own, Ctrl-C reaches it only as the host's orderly request to stop.
-        process = subprocess.Popen(
-            argv,
-            stdin=theirs.fileno(),
-            stdout=theirs.fileno(),
-            stderr=theirs.fileno(),
-            env={name: value for name, value in os.environ.items() if name not in secret_variables},
-            start_new_session=True,
-        )
-    try:
-        yield ours
-    finally:
-        ours.close()
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(1)
-
-
 def _restore_echo_at_exit() -> None:
     """Ctrl-C does not reach the thread that is asking, which would leave the terminal mute."""
     import termios
@@ -109,7 +85,7 @@ def _sudo_password(host: Host) -> str:
         return _typed_password[0]
 
 
-def _await_python(link: Link, host: Host, *, through_sudo: bool) -> None:
+def _await_python(starter: Starter, link: Link, host: Host, *, through_sudo: bool) -> None:
     """Read past what login scripts print, and answer sudo, until the bootstrap says hello."""
     text, has_answered = b"", False
     while not (hello := _HELLO.search(text)):
@@ -124,6 +100,7 @@ def _await_python(link: Link, host: Host, *, through_sudo: bool) -> None:
         if through_sudo and _SUDO_PROMPT.encode() in text:
             if has_answered:
                 raise InputError(f"sudo on {host.name} refused the password. Check it, and try again.")
+            starter.check_host_key()
             link.sendall(_sudo_password(host).encode() + b"\n")
             text, has_answered = b"", True
     if (version := (int(hello[1]), int(hello[2]))) < _OLDEST_PYTHON:
@@ -134,14 +111,14 @@ def _await_python(link: Link, host: Host, *, through_sudo: bool) -> None:
 
 
 def _start_agent(
-    start: Starter, python: Sequence[str], host: Host, cleanup: ExitStack, *, through_sudo: bool = False
+    starter: Starter, python: Sequence[str], host: Host, cleanup: ExitStack, *, through_sudo: bool = False
 ) -> Agent:
     sudo = ["sudo", "-S", "-p", _SUDO_PROMPT, "--"] if through_sudo else []
-    link = cleanup.enter_context(start([*sudo, *python, "-I", "-S", "-c", _BOOTSTRAP]))
+    link = cleanup.enter_context(starter.start([*sudo, *python, "-I", "-S", "-c", _BOOTSTRAP]))
     link.settimeout(host_side.SILENCE_S)
     program = _program(is_own_python=host.is_local and not host.python and not through_sudo)
     try:
-        _await_python(link, host, through_sudo=through_sudo)
+        _await_python(starter, link, host, through_sudo=through_sudo)
         link.sendall(b"%d\n%s" % (len(program), program))
     except (OSError, EOFError) as error:
         raise LinkError(f"The agent did not start on {host.name}: {error or 'timed out'}.") from None
@@ -155,20 +132,21 @@ def _start_agent(
 def connect(host: Host) -> Iterator[Agent]:
     """An agent on `host`, which leaves nothing behind when the block ends or the link is lost."""
     with ExitStack() as cleanup:
-        start: Starter
+        env = {name: value for name, value in os.environ.items() if name not in host.secret_variables}
+        starter: Starter
         if host.is_local:
             if sys.platform != "linux":
                 raise InputError("Recording needs Linux. Name a Linux machine with `hosts=`.")
-            start, python = partial(_start_here, secret_variables=host.secret_variables), [sys.executable]
+            starter, python = Here(env), [sys.executable]
         else:
-            from collector.live.ssh import Ssh
+            from collector.live.ssh import open_ssh
 
-            start, python = Ssh(host.name, cleanup).start, ["sh", "-c", _FIND_PYTHON, "sh"]
+            starter, python = open_ssh(host.name, env, cleanup), ["sh", "-c", _FIND_PYTHON, "sh"]
         named = shlex.split(host.python or "")
-        agent = _start_agent(start, named or python, host, cleanup)
+        agent = _start_agent(starter, named or python, host, cleanup)
         if host.sudo and (user := agent.call(login.describe)).uid != 0:
             agent.close()
-            agent = _start_agent(start, named or [user.python], host, cleanup, through_sudo=True)
+            agent = _start_agent(starter, named or [user.python], host, cleanup, through_sudo=True)
             agent.call(login.remember, user)
         yield agent
 

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 
+SSH = shutil.which("ssh")
 SSHD = shutil.which("sshd", path=os.environ.get("PATH", "") + ":/usr/sbin")
 
 
@@ -33,6 +34,10 @@ def free_port():
 def make_key(path):
     subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", path], check=True)
     return Path(f"{path}.pub").read_text()
+
+
+def certify(authority, key, *options):
+    subprocess.run(["ssh-keygen", "-q", "-s", authority, "-I", "test", *options, f"{key}.pub"], check=True)
 
 
 @dataclass
@@ -66,13 +71,32 @@ class Sshd:
                 file.write(f"[127.0.0.1]:{port} {self.host_key}")
         return name
 
+    def configure_ssh(self, monkeypatch):
+        """ssh finds its files by the account, whatever HOME says. So put one on the PATH that finds these."""
+        folder = self.home / ".ssh"
+        (self.home / "ssh_config").write_text(
+            f"Include {folder}/config\nUserKnownHostsFile {folder}/known_hosts\n"
+            f"GlobalKnownHostsFile /dev/null\nIdentityFile {folder}/id_ed25519\n"
+            f"Include {self.home}/system_config\n"
+        )
+        launcher = self.home / "bin" / "ssh"
+        launcher.parent.mkdir()
+        launcher.write_text(f'#!/bin/sh\nexec {SSH} -F {self.home}/ssh_config "$@"\n')
+        launcher.chmod(0o755)
+        monkeypatch.setenv("PATH", str(launcher.parent), prepend=os.pathsep)
+        monkeypatch.setenv("HOME", str(self.home))
+        monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
+
 
 @contextmanager
-def running_sshd(home, wrapper=(), path=f"{Path(sys.executable).parent}:/usr/bin:/bin"):
+def running_sshd(home, wrapper=(), path=f"{Path(sys.executable).parent}:/usr/bin:/bin", settings=""):
     (home / ".ssh").mkdir(parents=True)
     server = Sshd(home, free_port(), make_key(home / "host"))
     make_key(server.client_key)
+    make_key(home / "authority")
+    certify(home / "authority", home / "host", "-h", "-n", "127.0.0.1")
     (home / "sshd_config").write_text(
+        f"{settings}\nHostCertificate {home}/host-cert.pub\nTrustedUserCAKeys {home}/authority.pub\n"
         f"ListenAddress 127.0.0.1:{server.port}\nHostKey {home}/host\nAuthorizedKeysFile {home}/client.pub\n"
         f"SetEnv HOME={home} PATH={path}\nPidFile none\nStrictModes no\nUsePAM no\nLogLevel VERBOSE\n"
         "PasswordAuthentication no\nKbdInteractiveAuthentication no\nPermitRootLogin prohibit-password\n"
@@ -100,9 +124,8 @@ def sshd(tmp_path, monkeypatch):
 
     if Path(pwd.getpwuid(os.geteuid()).pw_shell).name in ("nologin", "false"):
         pytest.skip("this user has no login shell")
-    monkeypatch.setenv("HOME", str(tmp_path / "home"))
-    monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
     with running_sshd(tmp_path / "home") as server:
+        server.configure_ssh(monkeypatch)
         yield server
 
 

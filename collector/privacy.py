@@ -22,13 +22,15 @@ _BEFORE_A_SECRET = "|".join(
         r"(?-i:\b(?:mysql|mariadb)\w*\b[^;|&]*?[\0 ]-p)",
     ]
 )
-_SECRET = re.compile(rf"(?:{_BEFORE_A_SECRET})(?P<value>'[^'\0]+'|\"[^\"\0]+\"|[^\0 ]+)", re.IGNORECASE)
-_IN_A_URL = re.compile(r"://[^\0\s/:@]*:(?P<value>[^\0\s]+)@")
+_SECRET = rf"(?:{_BEFORE_A_SECRET})(?P<value>'[^'\0]+'|\"[^\"\0]+\"|[^\0 ]+)"
+_IN_A_URL = r"://[^\0\s/:@]*:(?P<value>[^\0\s]+)@"
 
 
 def _spans(text: str) -> list[tuple[int, int]]:
-    spans = [match.span("value") for match in _IN_A_URL.finditer(text)]
-    for match in _SECRET.finditer(text):
+    if not text:  # imports have no command, and need not wait for the patterns to compile
+        return []
+    spans = [match.span("value") for match in re.finditer(_IN_A_URL, text)]
+    for match in re.finditer(_SECRET, text, re.IGNORECASE):
         start, end = match.span("value")
         word = text.rfind("\0", 0, start) + 1
         if " " not in text[word:start]:  # then it is no script, and the password is the rest of the word

@@ -118,3 +118,28 @@ def test_a_model_and_its_report_name_no_path(tmp_path):
     assert "/home" not in everything_in(tmp_path / "out")
     assert len({*model.trained_on.workloads, *model.holdout.workloads}) == 4
     assert "trained on x.sh~" in wattrig.evaluate(model, dataset).notes[0]
+
+
+def test_a_folders_name_is_not_shared_but_a_stated_one_is(tmp_path):
+    for number, name in enumerate(
+        ["zeus/a.csv", "hera/b.csv", "athena/perf.csv", "ares/perf.csv", "own.csv"]
+    ):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(f"time_s,ticks,power_w\n1,{number},5{number}\n2,7,6{number}\n")
+    for paths in (["zeus", "hera"], ["athena", "ares"]):
+        wattrig.import_paths([tmp_path / path for path in paths], tmp_path / "data")
+    wattrig.import_paths(tmp_path / "own.csv", tmp_path / "data", label="matmul", machine="xeon")
+    _, table, text = shared(tmp_path / "data", tmp_path / "out")
+    assert [name for name in ("zeus", "hera", "athena", "ares-") if name in text] == []
+    assert set(table.workload) == {"a", "b", "workload-1", "workload-2", "matmul"}
+    assert set(table.machine.dropna()) == {"machine-1", "machine-2", "xeon"}
+
+
+@pytest.mark.parametrize("status", [0, 3])
+def test_a_recorded_commands_password_is_used_but_not_stored(tmp_path, status):
+    script = f'echo "$0"; echo "$0" > {tmp_path}/given; exit {status}'
+    command = ["sh", "-c", script, "--password=hunter22"]
+    wattrig.record(tmp_path / "data", command, events="none", sensors="command:echo 42")
+    assert (tmp_path / "given").read_text() == "--password=hunter22\n"
+    stored = everything_in(tmp_path / "data")
+    assert "hunter22" not in stored and stored.count("--password=***") == 2

@@ -42,14 +42,15 @@ def _benchmarks() -> set[str]:
 def _named_after_its_file(run: Run) -> Iterator[tuple[str, str]]:
     """A file or folder may be named after a host, unless its name is a known benchmark's."""
     if "file" in run.details:
-        folder = run.details.get("folder", run.machine)
-        if run.workload and (run.workload == folder or run.details["file"].startswith(run.workload)):
+        stated = run.details.get("labels", ())  # by the user, or in a column
+        is_in_name = "labels" in run.details or run.details["file"].startswith(run.workload or "")
+        if run.workload and run.workload not in stated and is_in_name:
             words = re.findall(r"[^\W_]+(?:-[a-z]+)?", run.workload.lower())
             if not all(
                 word in _benchmarks() or re.fullmatch(r"(run|rep)?\d+|[a-fsw]", word) for word in words
             ):
                 yield "workload", run.workload
-        if run.machine and run.machine == folder:
+        if run.machine and run.machine not in stated:
             yield "machine", run.machine
 
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 from collector.dataset import card
 from collector.dataset.anonymise import Anonymiser, anonymous_id
 from collector.dataset.holdout import Holdout, training_split
+from collector.dataset.judgement import Standing
 from collector.dataset.overview import run_line
 from collector.dataset.query import Query
 from collector.dataset.schema import Run, Scalar
@@ -81,7 +82,7 @@ def export(
             raise InputError("No row matches the filters. `wattrig info` lists what the dataset has.")
 
     write_table(path, schema, batches(), about)
-    runs_table = _runs_table(runs)
+    runs_table = _runs_table(runs, [table.judgement[run.run_id] for run in table.runs])
     write_table(runs_path, runs_table.schema, runs_table.to_batches())
     write_text(card_path, card.data_card(path.name, about))
     return Exported(
@@ -91,7 +92,7 @@ def export(
         about["rows"],
         len(runs),
         table.spec.level,
-        table.spec.period_ns,
+        about["period_ns"],
         about["target"],
         [note.sentence() for note in table.notes],
     )
@@ -109,8 +110,8 @@ def _anonymised(batch: pa.RecordBatch, anonymiser: Anonymiser) -> list[pa.Array]
     ]
 
 
-def _runs_table(runs: list[Run]) -> pa.Table:
-    lines = [vars(run_line(run)) for run in runs]
+def _runs_table(runs: list[Run], standings: list[Standing]) -> pa.Table:
+    lines = [vars(line) for line in map(run_line, runs, standings)]
     columns = {name: [line[name] for line in lines] for name in lines[0] if name != "sweep"}
     for name in dict.fromkeys(name for run in runs for name in run.sweep):
         columns.setdefault(name, [run.sweep.get(name) for run in runs])

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from collector.dataset.schema import Run
 from collector.files import sync
+from collector.privacy import HIDDEN, secrets_in
 
 _SYNCS_AT_ONCE = 8
 _OWN_CHECKSUM = ',"checksum":'
@@ -24,8 +25,17 @@ def checksum(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def _hide_secrets(log: Path, run: Run) -> None:
+    """A program may print its own arguments. To hide a shorter text everywhere would garble the log."""
+    for secret in sorted(secrets_in(run.command), key=len, reverse=True):
+        if len(secret) > len(HIDDEN):
+            log.write_bytes(log.read_bytes().replace(secret.encode(errors="replace"), HIDDEN.encode()))
+            run.cause = run.cause and run.cause.replace(secret, HIDDEN)
+
+
 def seal(folder: Path, run: Run) -> None:
     """Write `run.json` with the checksums of the folder's files, and force everything to disk."""
+    _hide_secrets(folder / "log.txt", run)
     description = folder / "run.json"
     files = sorted(path for path in folder.rglob("*") if path.is_file() and path != description)
     run.checksums = {path.relative_to(folder).as_posix(): checksum(path) for path in files}

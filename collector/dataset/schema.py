@@ -6,9 +6,10 @@ import re
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainSerializer
 
 from collector.columns import FREQUENCY
+from collector.privacy import without_secrets
 
 FORMAT = 1
 
@@ -190,7 +191,7 @@ class Run(Record):
     host: str | None = None
     machine: str | None = None  # the type, shared by like hosts
     sockets: dict[int, int] = {}  # CPU -> socket; a CPU not listed is on socket 0
-    command: list[str] = []
+    command: Annotated[list[str], PlainSerializer(without_secrets)] = []
     versions: dict[str, str] = {}
     notes: list[str] = []  # caveats to show the user
     details: dict[str, Any] = {}  # particular to the source; dropped when a dataset is anonymised

@@ -146,3 +146,11 @@ def test_bad_requests(dataset, wattrig, tmp_path, monkeypatch, options, message)
     monkeypatch.chdir(tmp_path)
     add_run(dataset)
     assert message in wattrig("export", dataset.path, *options, status=2).err
+
+
+def test_the_table_of_runs_says_which_are_excluded(wattrig, dataset, tmp_path):
+    for name in "ab":
+        add_run(dataset, name)
+    wattrig("exclude", dataset.path, "a")
+    wattrig("export", dataset.path, "-o", tmp_path / "t.csv", "--include=excluded")
+    assert list(pd.read_csv(tmp_path / "t.runs.csv").status) == ["excluded", "ok"]

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import re
 import signal
@@ -25,6 +26,7 @@ _TURBO_OFF = {"intel_pstate/no_turbo": "1", "cpufreq/boost": "0"}
 _INTEL_STEP_KHZ = 100000
 _ATTEMPTS, _SETTLING_S = 20, 0.01
 _TOLERANCE = 0.05
+_MOST_LISTED = 8
 _CYCLES = Encoding(0, 0)
 
 
@@ -39,18 +41,17 @@ def offered(root: str = "/") -> Optional[FrequencyOffer]:
         return None
     driver = read_text(policies[0], "scaling_driver") or ""
     lowest = max(read_int(policy, "cpuinfo_min_freq") or 0 for policy in policies)
-    rated = _rated_khz(root)
-    highest = min(
-        read_int(policy, "base_frequency") or rated or read_int(policy, "cpuinfo_max_freq") or 0
-        for policy in policies
-    )
+    rated = _rated_khz(root) or _last_step_before_turbo_khz(root, lowest)
+    highest = min(_highest_khz(root, policy, rated) for policy in policies)
     listed = set.intersection(*(set(_listed(policy)) for policy in policies))
     steps = {mhz for mhz in listed if mhz - 1 not in listed}  # ACPI lists turbo as 1 MHz above the highest
     if not steps and driver.startswith("intel_"):
         steps = {khz // 1000 for khz in range(0, highest + 1, _INTEL_STEP_KHZ) if khz >= lowest}
     governor = read_text(policies[0], "scaling_governor")
     is_pinned = os.path.exists(os.path.join(root, _SAVED))
-    return FrequencyOffer(driver, governor, sorted(steps), lowest // 1000, highest // 1000, is_pinned)
+    return FrequencyOffer(
+        driver, governor, sorted(steps), math.ceil(lowest / 1000), highest // 1000, is_pinned
+    )
 
 
 def refusal(offer: Optional[FrequencyOffer], mhz: float) -> Optional[str]:
@@ -69,29 +70,63 @@ def pinned(mhz: float, root: str = "/") -> Iterator[None]:
     if reason:
         raise CpufreqError(reason)
     wanted = _pinning(root, round(mhz))
-    with _save(root, [name for name, _ in wanted]) as saved, _guardian(root, saved):
+    with _save(root, _affected(root, wanted)) as saved, _guardian(root, saved):
         try:
-            _apply(root, wanted)
+            faults = _apply(root, wanted)
+            if faults:
+                raise CpufreqError(
+                    f"Cannot set {faults[0]}. "
+                    "Use sudo, and check that no firmware or tuning daemon controls the frequency."
+                )
             _check_speed(root, mhz)
             yield
         finally:
             _restore(root, saved)
 
 
-def recover(root: str = "/") -> bool:
-    """Undo a pinning whose owner died together with its guardian. True if there was one."""
+def recover(root: str = "/") -> Optional[str]:
+    """Undo a pinning that its owner and its guardian did not, and say what came of it, if there was one.
+
+    This is the last try: what can never be restored must not stand in the way of every later recording.
+    """
+    path = os.path.join(root, _SAVED)
     try:
-        with open(os.path.join(root, _SAVED)) as saved:
+        with open(path) as saved:
             fcntl.flock(saved, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return _restore(root, saved)
+            try:
+                return (
+                    "restored the CPU frequency that a campaign had set." if _restore(root, saved) else None
+                )
+            except CpufreqError as error:
+                os.unlink(path)
+                return f"a campaign had left the CPU frequency set. {error}"
     except OSError:  # nothing is saved, it is not ours to read, or its owner lives
-        return False
+        return None
 
 
 def _policies(root: str) -> List[str]:
     """Those of CPUs that are online."""
     folders = find(os.path.join(root, _CPUS), "cpufreq/policy*")
     return [folder for folder in folders if read_text(folder, "scaling_governor")]
+
+
+def _highest_khz(root: str, policy: str, rated: Optional[int]) -> int:
+    """Without turbo, which `cpuinfo_max_freq` may include."""
+    most = read_int(policy, "cpuinfo_max_freq") or 0
+    cppc = os.path.join(root, _CPUS, os.path.basename(policy).replace("policy", "cpu"), "acpi_cppc")
+    nominal = 1000 * (read_int(cppc, "nominal_freq") or 0)
+    turbo, top_level = read_int(policy, "amd_pstate_max_freq"), read_int(policy, "amd_pstate_highest_perf")
+    if not nominal and turbo and top_level:  # older firmware gives levels of performance, but no frequencies
+        nominal = turbo * (read_int(cppc, "nominal_perf") or 0) // top_level
+    return min(read_int(policy, "base_frequency") or rated or nominal or most, most)
+
+
+def _last_step_before_turbo_khz(root: str, lowest: int) -> Optional[int]:
+    """intel_pstate counts its steps, and gives turbo's share of them rounded up."""
+    steps, turbo_pct = (read_int(root, _CPUS, "intel_pstate", name) for name in ("num_pstates", "turbo_pct"))
+    if not steps or turbo_pct is None:
+        return None
+    return lowest + (math.ceil(steps * (100 - turbo_pct) / 100) - 1) * _INTEL_STEP_KHZ
 
 
 def _rated_khz(root: str) -> Optional[int]:
@@ -119,6 +154,25 @@ def _pinning(root: str, mhz: int) -> Settings:
     return settings
 
 
+def _affected(root: str, wanted: Settings) -> List[str]:
+    """The files that pinning writes, each followed by those that the kernel changes with it."""
+    folder, names = os.path.join(root, _CPUS), []
+    for name, _ in wanted:
+        names += [name, *(os.path.relpath(path, folder) for path in _changed_with(folder, name))]
+    return list(dict.fromkeys(names))
+
+
+def _changed_with(folder: str, name: str) -> List[str]:
+    if name == "intel_pstate/no_turbo":  # it lowers a minimum that lies in the turbo range
+        return find(folder, "intel_pstate/min_perf_pct")
+    if name == "cpufreq/boost":  # it sets each policy's own switch
+        return find(folder, "cpufreq/policy*/boost")
+    if name.endswith("/scaling_governor"):  # a governor that is left forgets its tunables
+        owners, governor = ("cpufreq", os.path.dirname(name)), read_text(folder, name)
+        return [path for owner in owners for path in find(folder, f"{owner}/{governor}/*")]
+    return []
+
+
 def _save(root: str, names: List[str]) -> IO[str]:
     """The file stays locked while its settings are owed."""
     path = os.path.join(root, _SAVED)
@@ -139,27 +193,36 @@ def _restore(root: str, saved: IO[str]) -> bool:
     if os.fstat(saved.fileno()).st_nlink == 0:
         return False
     saved.seek(0)
-    _apply(root, json.loads(saved.read() or "[]"))  # empty: its writer died before changing anything
+    try:
+        settings = json.load(saved)
+    except ValueError:  # its writer died before changing anything
+        settings = []
+    faults = _apply(root, settings)
+    if faults:
+        listed = "; ".join(faults[:_MOST_LISTED]) + ("; and others" if faults[_MOST_LISTED:] else "")
+        raise CpufreqError(f"All settings were restored but {len(faults)}, which cannot be set: {listed}.")
     os.unlink(saved.name)
     return True
 
 
-def _apply(root: str, settings: Settings) -> None:
-    """Write until all reads back. Limits constrain each other and take effect late, so it takes rounds."""
+def _apply(root: str, settings: Settings) -> List[str]:
+    """Write until all reads back, and tell of each file that will not.
+
+    Limits constrain each other and take effect late, so it takes rounds.
+    """
     causes: Dict[str, Optional[str]] = {}
     for _ in range(_ATTEMPTS):
         pending = [(name, value) for name, value in settings if read_text(root, _CPUS, name) != value]
         if not pending:
-            return
+            break
         for name, value in pending:
             causes[name] = _write(os.path.join(root, _CPUS, name), value)
         time.sleep(_SETTLING_S)
-    name, value = pending[0]
-    cause = causes[name] or "it reads back as {}".format(read_text(root, _CPUS, name))
-    raise CpufreqError(
-        f"Cannot set /{_CPUS}/{name} to {value}: {cause}. "
-        "Use sudo, and check that neither the firmware nor a tuning daemon controls the frequency."
-    )
+    faults = []
+    for name, value in pending:
+        cause = causes[name] or f"it reads back as {read_text(root, _CPUS, name)}"
+        faults.append(f"/{_CPUS}/{name} to {value} ({cause})")
+    return faults
 
 
 def busy_mhz(root: str = "/") -> Optional[float]:

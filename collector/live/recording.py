@@ -209,8 +209,8 @@ class HostRecording:
         with open_session(host, settings, has_command=has_command, is_long=request.is_long) as session:
             if request.duration_ns and not self._has_begun:
                 request.budget.reserve(host.label, session.layout, request.duration_ns, request.run_ns)
-            if session.facts.privileged and session.agent.call(cpufreq.recover, host.sysroot):
-                self._remark("restored the CPU frequency that a killed campaign had set.")
+            if session.facts.privileged and (outcome := session.agent.call(cpufreq.recover, host.sysroot)):
+                self._remark(outcome)
             if session.plan.passes > 1:
                 self._experiment = self._experiment or make_run_id("passes", uuid.uuid4().hex)
             if is_first_try:  # connecting is no part of the duration, but reconnecting is

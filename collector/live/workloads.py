@@ -24,6 +24,7 @@ from collector.live.hosts import Host
 from collector.live.session import Session, note_ending, open_session
 from collector.live.settings import Settings
 from collector.live.sink import LONGEST_LINE, RunSink, load_writer
+from collector.log import log
 from collector.units import SECOND_NS
 
 _BUSY_HOST_POLL_S = 2
@@ -182,6 +183,8 @@ def record_workload(
             if failure := _run_unrecorded(agent, common._replace(argv=argv)):
                 return _fail(dataset, session, run, f"Setting up {workload.name}, {argv[0]}", *failure)
         if frequency_mhz:
+            if outcome := agent.call(cpufreq.recover, session.host.sysroot):
+                log.info("%s: %s", session.host.label, outcome)
             cleanup.enter_context(agent.holding(cpufreq.pinned, frequency_mhz, session.host.sysroot))
         for _ in range(warmups):
             if failure := _run_unrecorded(agent, command):

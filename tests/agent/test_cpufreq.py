@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -149,4 +150,76 @@ def test_settings_return_after_a_kill(intel, guardian_too):
     while cpufreq.offered(str(intel)).left_pinned and time.monotonic() < deadline:
         if not (guardian_too and cpufreq.recover(str(intel))):
             time.sleep(0.01)
+    assert snapshot(intel) == before
+
+
+@pytest.fixture
+def forgetful_kernel(tmp_path, monkeypatch):
+    """What Linux changes besides the file that is written."""
+    plain_write, cpus = cpufreq._write, tmp_path / CPUS
+
+    def write_with_effects(path, value):
+        cause = plain_write(path, value)
+        if path.endswith("no_turbo") and value == "1":
+            write(cpus, {"intel_pstate/min_perf_pct": 63})
+        if path.endswith("cpufreq/boost"):
+            write(cpus, dict.fromkeys(cpus.glob("cpufreq/policy*/boost"), value))
+        if path.endswith("scaling_governor"):
+            for tunable in cpus.glob("cpufreq/**/ondemand/up_threshold"):
+                write(cpus, {tunable: 80})
+        return cause
+
+    monkeypatch.setattr(cpufreq, "_write", write_with_effects)
+
+
+@pytest.mark.parametrize(
+    ("policy", "mhz", "others"),
+    [
+        (PSTATE, 1800, {"intel_pstate/no_turbo": 0, "intel_pstate/min_perf_pct": 100}),
+        (POWERNV, 2061, {"cpufreq/ondemand/up_threshold": 35}),
+        (POWERNV, 2061, {"cpufreq/policy1/ondemand/up_threshold": 35}),
+        (POWERNV, 2061, {"cpufreq/boost": 1, "cpufreq/policy0/boost": 0, "cpufreq/policy1/boost": 1}),
+    ],
+)
+def test_what_the_kernel_changes_in_passing_is_restored(tmp_path, forgetful_kernel, policy, mhz, others):
+    cpufreq_policies(tmp_path, policy)
+    write(tmp_path / CPUS, others)
+    before = {name: str(value) for name, value in others.items()}
+    with cpufreq.pinned(mhz, str(tmp_path)):
+        assert {name: setting(tmp_path, name) for name in others} != before
+    assert {name: setting(tmp_path, name) for name in others} == before
+
+
+@pytest.mark.parametrize("nominal_mhz", [3000, 0])
+def test_amd_pstates_turbo_range_is_not_offered(tmp_path, nominal_mhz):
+    files = {"scaling_driver": "amd-pstate-epp", "scaling_governor": "performance"}
+    files |= {"cpuinfo_min_freq": 1_200_500, "cpuinfo_max_freq": 4_500_000}
+    cpufreq_policies(tmp_path, files | {"amd_pstate_max_freq": 4_500_000, "amd_pstate_highest_perf": 255})
+    for cpu in (0, 1):
+        write(tmp_path / CPUS / f"cpu{cpu}/acpi_cppc", {"nominal_freq": nominal_mhz, "nominal_perf": 170})
+    assert "Choose from: 1201 to 3000 MHz" in cpufreq.refusal(cpufreq.offered(str(tmp_path)), 3500)
+
+
+def test_turbo_is_not_offered_on_an_intel_whose_name_gives_no_frequency(tmp_path):
+    cpufreq_policies(tmp_path, {name: value for name, value in PSTATE.items() if name != "base_frequency"})
+    write(tmp_path / CPUS / "intel_pstate", {"num_pstates": 25, "turbo_pct": 49})
+    assert cpufreq.offered(str(tmp_path)).mhz == list(range(1200, 2401, 100))
+
+
+def test_a_restore_that_cannot_finish_does_the_rest_and_blocks_nothing(intel):
+    fault = r"but 2, which cannot be set: .*policy0/scaling_max_freq to 2000000"
+    with pytest.raises(CpufreqError, match=fault), cpufreq.pinned(1800, str(intel)):
+        shutil.rmtree(intel / CPUS / "cpufreq/policy0")
+    assert setting(intel, "cpufreq/policy1/scaling_max_freq") == "2000000"
+    assert "policy0/scaling_min_freq to 1500000" in cpufreq.recover(str(intel))
+    assert cpufreq.recover(str(intel)) is None
+    with cpufreq.pinned(1200, str(intel)):
+        assert setting(intel, "cpufreq/policy1/scaling_max_freq") == "1200000"
+
+
+def test_settings_that_were_saved_only_in_part_block_nothing(intel):
+    before = snapshot(intel)
+    write(intel, {"run/wattrig-cpufreq.json": '[["intel_pstate/no_t'})
+    with cpufreq.pinned(1200, str(intel)):
+        assert setting(intel, "intel_pstate/no_turbo") == "1"
     assert snapshot(intel) == before

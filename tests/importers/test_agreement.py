@@ -164,3 +164,24 @@ def test_unless_a_column_is_vouched_for(load):
     loaded = load(CONTRADICTORY, power="power_w:W")
     assert watts(loaded)[:3] == [50, 51, 52]
     assert "disagrees" in " ".join(loaded.file.notes)
+
+
+@pytest.mark.parametrize(
+    ("name", "cell"), [("kernel_time_s", str), ("secs", str), ("duration", "00:00:{:02}".format)]
+)
+def test_durations_that_rise_are_no_clock_and_their_energy_no_total(load, name, cell):
+    text = table(
+        f"timestamp,app,{name},energy_j",
+        lambda n: (MARCH_14 + 100 * n, f"b{n}", cell(5 + 4 * n), 50 * (5 + 4 * n)),
+        12,
+    )
+    assert watts(load(text)) == [50] * 12
+
+
+@pytest.mark.parametrize("rest", ["Summe,35,1900\n", "Summe,35,1900\nMittel,11.67,633\n"])
+def test_a_row_of_sums_is_known_in_any_language(load, rest):
+    assert len(load(BENCHMARKS + rest).runs) == 3
+
+
+def test_subtotals_are_no_workloads(load):
+    assert len(load(BENCHMARKS + "Total,35,1900\nep,4,80\nTotal,4,80\n").runs) == 4

@@ -219,7 +219,7 @@ def test_prometheus_joins_the_exporters_of_a_host(load):
         (query(), "matched no series"),
         (query({"metric": {}, "value": [1, "2"]}, kind="vector"), "query_range"),
         ('{"status": "error", "error": "bad step"}', "bad step"),
-        ('{"watts": [1, 2]}', "JSON, but not"),
+        ('{"watts": [1, 2]}', "JSON, but neither"),
         ("\n---------- Begin Simulation Statistics ----------\nsimSeconds  0.001  # Number\n", "gem5.*awk"),
         (b"PERFILE2\x68\0\0\0", "perf.data.*perf stat report"),
         (b"PK\x03\x04 and no more", "archive"),
@@ -238,3 +238,32 @@ def test_what_the_advice_on_gem5_gives_is_read(load):
         "0.001,900,2.5,\n0.002,800,2.6,\n", columns="simSeconds,simInsts,watts", duration="simSeconds"
     )
     assert loaded.frame()[["simInsts", "power_w"]].values.tolist() == [[900_000, 2.5], [400_000, 2.6]]
+
+
+def test_a_loop_over_several_hosts(load):
+    line = "n{0}:     Instantaneous power reading:   {0}00 Watts\n"
+    line += "n{0}:     IPMI timestamp:   Fri Mar 14 10:00:0{1} 2025\nn{0}:\n"
+    rows = load("".join(line.format(host, n) for n in range(3) for host in (1, 2))).frame()
+    assert rows.groupby("host").power_w.sum().to_dict() == {"n1": 300, "n2": 600}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "{0} power={1}W temp=40",
+        "time={0}, power={1} W",
+        '{{"time": {0}, "plug": {{"power_w": {1}}}}}',
+        "{0}\nPower: {1} W",
+    ],
+)
+def test_a_record_on_each_line(load, line):
+    assert watts(load("".join(line.format(MARCH_14 + n, 200 + n) + "\n" for n in range(3)))) == [
+        200,
+        201,
+        202,
+    ]
+
+
+def test_a_table_below_lines_of_key_and_value(load):
+    above = "".join(f"Channel: {n}\nRange: auto\n" for n in range(4))
+    assert watts(load(above + "time,watts\n1,5\n2,6\n")) == [5, 6]

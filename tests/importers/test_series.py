@@ -122,3 +122,12 @@ def test_package_power_on_one_cpu_of_each_socket_or_on_all(load, others, has_soc
     assert loaded.frame(level="machine")[["instructions", "power_w"]].values.tolist() == [[20, 105]] * 5
     if has_sockets:
         assert loaded.frame().groupby("index").power_w.mean().tolist() == [60, 45]
+
+
+def test_so_are_meters_with_names_of_their_own(load):
+    assert {run.host for run in load(by_name("meter", {"alpha": 40, "beta": 45})).runs} == {"alpha", "beta"}
+
+
+def test_and_a_column_for_each_node(load):
+    rows = load(table("Time,node01 power,node02 power", lambda n: (MARCH_14 + n, "950 W", "1100 W"))).frame()
+    assert rows.groupby("host").power_w.mean().to_dict() == {"node01": 950, "node02": 1100}

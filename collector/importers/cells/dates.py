@@ -24,6 +24,9 @@ _QUARTER_HOUR_NS = 900 * SECOND_NS
 _UNIX_SECONDS = (9e8, 4e9)  # 1998 to 2096
 _EXCEL_DAYS_TO_1970 = 25_569
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+# As `date` prints them. Those that several zones share, such as CST and IST, are left to `timezone=`.
+_ZONE_HOURS = {"WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9, "KST": 9}
+_ZONE_HOURS |= {"EST": -5, "EDT": -4, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
 _MOMENT = (
     r"(?i)^(?P<before>.*?)(?P<h>\d\d?):(?P<m>\d\d?)(?::(?P<s>\d\d?)(?:[.,:](?P<ns>\d{1,9})\d*)?)?"
     r"\s*(?P<half>[ap]m\b)?\s*(?P<utc>z\b|utc|gmt)?"
@@ -192,6 +195,9 @@ def _from_text(cells: pa.Array, name: str, unit: str | None, timezone: str | Non
             return _from_timestamps(cells.cast(pa.timestamp("ns", zone)), timezone)
         except pa.ArrowInvalid:
             continue
+    if re.search(rf"\b({'|'.join(_ZONE_HOURS)})\b", _example(cells)):
+        for name_of_zone, hours in _ZONE_HOURS.items():
+            cells = pc.replace_substring_regex(cells, rf"\b{name_of_zone}\b", f"{hours:+03}:00")
     spaced = pc.replace_substring_regex(
         cells, r"^(\d{4})(\d\d)(\d\d)[T_ -]?(\d\d)(\d\d)(\d\d)", r"\1-\2-\3 \4:\5:\6"
     )

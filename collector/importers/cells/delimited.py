@@ -14,7 +14,14 @@ from pyarrow import csv
 
 from collector.errors import InputError
 from collector.importers.cells import sources, text
-from collector.importers.cells.numbers import MISSING, decimal_mark, is_numeric, parse_cells, tidy
+from collector.importers.cells.numbers import (
+    MISSING,
+    decimal_mark,
+    is_numeric,
+    parse_cells,
+    parse_durations,
+    tidy,
+)
 from collector.importers.cells.rewriting import Rewritten
 from collector.importers.cells.shape import RULE, TextShape, find_shape, split_quoted
 from collector.importers.ledger import Ledger
@@ -24,10 +31,11 @@ PIECE_BYTES = 30 << 20  # the C allocator reuses blocks of up to 32 MB, and maps
 _TAIL_BYTES = 1 << 17
 _ROWS_TO_COMPARE = 20
 _MOST_FOOTER_ROWS = 50
+_DURATION = re.compile(r"duration|run[ _]?time|wall[ _]?time|elapsed", re.IGNORECASE)
 _REMARK = re.compile(r"(?s)(?!.*\d:\d\d:\d).*[A-Za-z]{2}.*")
-_TOTAL = r"(grand |sub)?totals?|sum|overall"
+TOTAL = r"(grand |sub)?totals?|sum|overall"
 _AVERAGE = r"average|avg|mean"
-_STATISTIC = rf"{_TOTAL}|{_AVERAGE}|geo ?mean|median|min(imum)?|max(imum)?|st(d|andard)[ .]?(dev\w*)?|count"
+_STATISTIC = rf"{TOTAL}|{_AVERAGE}|geo ?mean|median|min(imum)?|max(imum)?|st(d|andard)[ .]?(dev\w*)?|count"
 
 
 def read_table(path: Path, *, decimal: Decimal | None = None) -> tuple[pa.Table, list[str]]:
@@ -174,13 +182,13 @@ class TableFile:
                 break
             labels.append(label)
         # A benchmark may be called `max` or `count`, and every row of a long table `total power`.
-        is_sure = any(re.fullmatch(rf"({_TOTAL}|{_AVERAGE})([ :].*)?", label) for label in labels)
+        is_sure = any(re.fullmatch(rf"({TOTAL}|{_AVERAGE})([ :].*)?", label) for label in labels)
         if len(set(labels)) < len(labels) or len(labels) == cells.num_rows:
-            labels, is_sure = labels[:1], bool(re.fullmatch(rf"({_TOTAL}|{_AVERAGE}):?", labels[0]))
+            labels, is_sure = labels[:1], bool(re.fullmatch(rf"({TOTAL}|{_AVERAGE}):?", labels[0]))
         if not is_sure and len(labels) < 2:
             return cells
         for n, label in enumerate(labels, 1):
-            if re.fullmatch(rf"({_TOTAL}):?", label) and not label.startswith("sub"):
+            if re.fullmatch(rf"({TOTAL}):?", label) and not label.startswith("sub"):
                 self.total_row = cells.slice(cells.num_rows - n, 1).to_pylist()[0]
         self.ledger.leave_out(len(labels), "summing up the others")
         return cells[: -len(labels)]
@@ -198,6 +206,9 @@ class TableFile:
             self.units[name] = column.type.unit
             return column.cast(pa.int64())
         cells = column.cast(pa.string()).combine_chunks()
+        if _DURATION.search(name) and (seconds := parse_durations(cells)) is not None:
+            self.units[name] = "s"
+            return seconds
         cells, unit = parse_cells(cells, name, self.units.get(name), self._decimal, self.ledger)
         if unit:
             self.units[name] = unit

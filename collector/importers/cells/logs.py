@@ -1,12 +1,12 @@
 """Logs that are tables in all but their spelling: SPEC PTDaemon's, LIKWID's, and a command run in a loop."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from collector.errors import InputError
-from collector.importers.cells.rewriting import Rewritten
+from collector.importers.cells.rewriting import Rewritten, records
 from collector.importers.cells.shape import RULE, distinct
 from collector.importers.ledger import Ledger
 
@@ -20,16 +20,16 @@ _LIKWID_NAMES = re.compile(r"# GID([|,])(?:Metrics|Event)Count.CpuCount.Total ru
 _LIKWID_ROW = re.compile(r"\d+([, ])\d+\1\d+\1[\d.]")
 _LIKWID_TIME, _LIKWID_CPU = "Total runtime [s]", "HWThread"
 
-_STAMP = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d\S*|\d{10}(?:\d{3}){0,3}(?:\.\d+)?"
-_STAMP_ALONE = re.compile(
-    rf"{_STAMP}|(?:[A-Z][a-z]{{2}} +|[\d/.-]+ +){{0,4}}\d\d:\d\d:\d\d[\w .,:+-]{{0,20}}"
-)
+_STAMP = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[-+][\d:]+)?|\d{10}(?:\d{3}){0,3}(?:\.\d+)?"
+_STAMP_ALONE = re.compile(rf"{_STAMP}|(?:[A-Z][a-z]{{2}} +|[\d/.-]+ +){{0,4}}\d\d:\d\d:\d\d[\w .:+-]{{0,20}}")
 _STAMP_BEFORE = re.compile(rf"\[?({_STAMP}|[A-Z][a-z]{{2}} +\d+ \d\d:\d\d:\d\d)\]?\s+(?=[A-Za-z])")
 _PAIR = re.compile(
     r"(?P<key>[A-Za-z][^:|,;\t]*?)\s*(?::\s+(?P<value>[^|]+?)(?:\s+\(.*\))?|\|\s*(?P<reading>[^|]*?)\s*\|\s*(?:ok|n[scr]|cr))"
 )
 _NEXT_PAIR = re.compile(r"(?<=[^:\s])\s{3,}(?=[A-Z][a-z ]+:\s)")
-_TIME = "time"
+_OF_A_HOST = re.compile(r"([\w.-]+):(?: |$)(.*)")
+_ASSIGNMENT = re.compile(r'([A-Za-z][\w.]*)=("[^"]*"|[^\s,;]+(?: [mk]?[WJ]\b)?)')
+_TIME, _HOST = "time", "host"
 
 
 def rewritten_log(head: list[str], lines: Iterable[str], ledger: Ledger) -> Rewritten | None:
@@ -38,14 +38,50 @@ def rewritten_log(head: list[str], lines: Iterable[str], ledger: Ledger) -> Rewr
         return _ptdaemon(lines, ledger)
     if any(map(_LIKWID_NAMES.match, head)):
         return _likwid(list(lines), ledger)
-    blocks = list(_blocks(head, Ledger()))
+    filled = [line for line in head if line.strip() and not RULE.fullmatch(line)]
+    if 2 * sum(map(_is_assignments, filled)) > len(filled):
+        return records(_assignments(head, Ledger()), _assignments(lines, ledger))
+    if filled and all(_OF_A_HOST.match(line) for line in filled) and _is_loop(_by_host(filled).popitem()[1]):
+        hosts = _by_host(lines).items()
+        blocks = [{_HOST: host} | it for host, own in hosts for it in _blocks(own, ledger)]
+        return records(blocks, map(_if_active, blocks))
+    if _is_loop(filled):
+        return records(_blocks(head, Ledger()), map(_if_active, _blocks(lines, ledger)))
+    return None
+
+
+def _is_loop(lines: list[str]) -> bool:
+    """A table, too, may have lines of `key: value` above it."""
+    blocks = list(_blocks(lines, Ledger()))
     pairs = sum(map(len, blocks))
-    lines_with_text = sum(bool(line.strip()) and not RULE.fullmatch(line) for line in head)
-    if len(blocks) < 2 or pairs < max(2 * len(blocks), 0.6 * lines_with_text):
-        return None
-    names = list(dict.fromkeys(chain.from_iterable(blocks)))
-    rows = ([block.get(name, "") for name in names] for block in map(_if_active, _blocks(lines, ledger)))
-    return Rewritten(rows, names)
+    rows = sum(bool(re.match(r"\s*\d", line)) and not any(_pairs([line], Ledger())) for line in lines)
+    if 2 * sum(set(block) != {_TIME} for block in blocks) <= len(blocks):
+        return False
+    return pairs >= max(2, len(lines)) or (len(blocks) > 1 and 2 * pairs >= len(lines) and rows < 2)
+
+
+def _by_host(lines: Iterable[str]) -> dict[str, list[str]]:
+    """pdsh and clush begin each line with its host."""
+    own = defaultdict(list)
+    for match in filter(None, map(_OF_A_HOST.match, lines)):
+        own[match[1]].append(match[2])
+    return own
+
+
+def _is_assignments(line: str) -> bool:
+    if line.count("=") < 2:
+        return False
+    return not _ASSIGNMENT.sub("", _STAMP_BEFORE.sub("", line, count=1)).strip(" ,;\t")
+
+
+def _assignments(lines: Iterable[str], ledger: Ledger) -> Iterator[dict[str, str]]:
+    """Lines such as `time=17 power=200W`."""
+    for line in lines:
+        stamp = _STAMP_BEFORE.match(line)
+        if len(found := _ASSIGNMENT.findall(line)) > 1:
+            yield ({_TIME: stamp[1]} if stamp else {}) | dict(found)
+        else:
+            ledger.count(bool(line.strip()), _OTHER_LINES)
 
 
 def _ptdaemon(lines: Iterable[str], ledger: Ledger) -> Rewritten:

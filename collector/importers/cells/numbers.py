@@ -129,6 +129,21 @@ def _unit_of_cell(spelling: str) -> Unit | None:
     return parse_unit(spelling)
 
 
+def parse_durations(cells: pa.Array) -> pa.Array | None:
+    """Seconds, if all cells are like `01:02:03.5`. Cells that keep rising are a clock's, and stay text."""
+    cells = tidy(cells)
+    parts = pc.extract_regex(cells, r"^(?P<h>\d{1,5}):(?P<m>\d\d):(?P<s>\d\d(?:\.\d+)?)$")
+    if parts.null_count > cells.null_count or parts.null_count == len(parts):
+        return None
+    hours, minutes, seconds = (as_array(it.cast(pa.float64())) for it in parts.flatten())
+    total = (hours * 60 + minutes) * 60 + seconds
+    return (
+        None
+        if len(total) > 12 and (np.diff(total) >= 0).all() and np.ptp(total)
+        else pa.array(total, from_pandas=True)
+    )
+
+
 def tidy(cells: pa.Array) -> pa.Array:
     """Without padding, and null where a cell says that it is missing."""
     cells = pc.utf8_trim(pc.utf8_normalize(cells, "NFKC"), ' \t"')

@@ -206,7 +206,7 @@ def _fit_header(lines: list[str], splitting: _Splitting) -> TextShape | None:
     if top is None or _words(headers[top]) <= words_in_a_row:
         return None
     header, units, last = _header_and_units(headers, top, [n for n in filled if n > top])
-    if any(re.fullmatch(r"\d+\.\d+", cell) for cell in header):
+    if any(re.fullmatch(r"\d+\.\d+|\d+ Watts", cell) for cell in header):
         return None
 
     names = distinct(header)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from collector.importers.cells import text, workbooks
+from collector.importers.cells.documents import rewritten_json
 from collector.importers.cells.logs import rewritten_log
-from collector.importers.cells.prometheus import rewritten_query
 from collector.importers.cells.rewriting import Rewritten
 from collector.importers.cells.text import NotATrace
 from collector.importers.ledger import Ledger
@@ -35,7 +35,7 @@ def rewritten(path: Path, encoding: str | None, sheet: str | None, ledger: Ledge
     if magic(path) in (b"PERFILE2", b"2ELIFREP"):
         raise NotATrace(_PERF_DATA)
     if re.match(rb'\s*(\[\s*)?\{\s*"', text.content(path, encoding, 100)):  # often one line, of any length
-        return rewritten_query(text.content(path, encoding).decode())
+        return rewritten_json(text.content(path, encoding).decode())
     head = text.decoded(text.head(path, encoding))
     if any("-- Begin Simulation Statistics --" in line for line in head[:10]):
         raise NotATrace(_GEM5)

@@ -27,7 +27,7 @@ from collector.importers.meaning.totals import differences
 from collector.importers.options import NONE, ImportOptions
 from collector.importers.timing.grid import Grid
 from collector.importers.timing.placing import Placer, Placing, StampReader, survey
-from collector.importers.timing.series import series_keys, widened
+from collector.importers.timing.series import by_host, host_columns, series_keys, stacked_unit, widened
 from collector.importers.timing.sharing import on_its_domain
 from collector.importers.timing.trace import Trace, column_name
 from collector.units import MAX_CPUS, SECOND_NS
@@ -69,11 +69,14 @@ def read(
         if keys.devices or keys.metrics:
             whole = pa.concat_tables([header.rows, *pieces], promote_options="permissive")
             header = widened(Header(whole, file.units), keys, options, reader, ledger)
+    if not options.power and not options.host and (columns := host_columns(header, options)):
+        pieces = (by_host(it, columns) for it in pieces)
+        header = Header(by_host(header.rows, columns), header.stated | stacked_unit(header, columns))
     importer = _TableImporter(header, options, reader, ledger)
     piece, is_first = header.rows, True
     for following in chain(pieces, [None]):
         if is_first and following is None:
-            piece = agreement.without_summary(piece, importer.roles, file.total_row, ledger)
+            piece = agreement.without_summaries(piece, importer.roles, file.total_row, ledger)
         yield from importer.traces(piece, is_last=following is None)
         piece, is_first = following, False
 

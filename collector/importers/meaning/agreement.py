@@ -11,10 +11,12 @@ from itertools import product
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from collector.arrays import Array
 from collector.errors import InputError
-from collector.importers.cells.numbers import numbers_of
+from collector.importers.cells.delimited import TOTAL
+from collector.importers.cells.numbers import is_numeric, numbers_of
 from collector.importers.cells.units import UNITS, Unit
 from collector.importers.ledger import Ledger
 from collector.importers.meaning import quantities
@@ -26,12 +28,13 @@ from collector.units import SECOND_NS
 
 _SAMPLED = 0.1  # how far power, read now and then, may lie from the energy that was counted throughout
 _ROUNDED = 0.03  # how far two figures may lie apart that differ by jitter and rounding alone
-_ROWS_TO_ADD_UP = 1000
+_ROWS_TO_ADD_UP, _COLUMNS_TO_ADD_UP = 1000, 8
 _LENGTH = re.compile(
     r"((row|sample|epoch|total|wall|wall clock|exec|execution|run|elapsed|delta) )?"
-    r"(duration|length|runtime|walltime|time|elapsed|interval|delta|dt|seconds|t)( taken| elapsed)?"
-    r"( \w?s(ec(ond)?s?)?| min)?"
+    r"(duration|length|runtime|walltime|time|elapsed|interval|delta|dt|seconds|secs?|took|t)"
+    r"( taken| elapsed)?( \w?s(ec(ond)?s?)?| min)?"
 )
+_BUSY_TIME = re.compile(r"\b(cpu|user|sys|system|idle|wait|gc|task|start|end|epoch|date)\b|stamp")
 _POSSIBLE_UNITS = {
     "power": ("w", "mw", "uw", "kw"),
     "energy": ("j", "mj", "uj", "kj", "wh", "kwh", "mwh"),
@@ -64,7 +67,7 @@ def settle(header: Header, roles: Roles, steps: Steps, options: ImportOptions, l
 def _is_total(energy: Measure, length: Measure | None, steps: Steps, options: ImportOptions) -> bool:
     """Loggers often give the energy counter as it reads, whatever they do with events."""
     verdict = max(totality(steps, name, energy.unit) for name in energy.names)
-    if verdict == Totality.MAYBE and length and _grows_with(energy, length, steps):
+    if verdict and length and _grows_with(energy, length, steps, 0.9 if verdict == Totality.MAYBE else 0.5):
         return False
     if verdict == Totality.MAYBE and options.counts not in ("totals", "deltas"):
         raise InputError(
@@ -77,12 +80,12 @@ def _is_total(energy: Measure, length: Measure | None, steps: Steps, options: Im
     return verdict == Totality.YES
 
 
-def _grows_with(energy: Measure, length: Measure, steps: Steps) -> bool:
+def _grows_with(energy: Measure, length: Measure, steps: Steps, closeness: float) -> bool:
     """The energy of a row is larger in a longer one, which a total has no cause to be."""
     joules, lengths = (numbers_of(steps.rows, it.name) for it in (energy, length))
     known = (joules > 0) & (lengths > 0)
     return bool(
-        known.any() and np.log(joules[known] / lengths[known]).std() < 0.9 * np.log(joules[known]).std()
+        known.any() and np.log(joules[known] / lengths[known]).std() < closeness * np.log(joules[known]).std()
     )
 
 
@@ -118,28 +121,40 @@ def _adds_up(parts: list[Array], whole: Array) -> bool:
     return bool((error[is_known] <= _ROUNDED / 3 * whole[is_known]).mean() > 0.9)
 
 
-def without_summary(
+def without_summaries(
     piece: pa.Table, roles: Roles, total_row: Mapping[str, object], ledger: Ledger
 ) -> pa.Table:
-    """A whole table, checked against its row of totals, and without closing rows that are such unlabelled."""
+    """A whole table, checked against its totals, and without the rows that sum up others."""
     if not (power := roles.power):
         return piece
-    values = numbers_of(piece, power.name).astype(np.float64)
-    rows = len(values)
-    while roles.workload and not roles.time and rows > 2 and not piece[roles.workload][rows - 1].is_valid:
-        rows -= 1
-    sums = np.array([np.nansum(values[:rows]), np.nansum(values[:rows]) / rows])
-    if all(np.isclose(value, sums, rtol=_ROUNDED / 3).any() for value in values[rows:]):
-        ledger.leave_out(len(values) - rows, "summing up the others")
-        piece = piece[:rows]
+    is_summary = np.zeros(len(piece), bool)
+    if roles.workload and not roles.time:
+        is_named = pc.match_substring_regex(piece[roles.workload].cast(pa.string()), f"(?i)^({TOTAL}):?$")
+        is_summary = pc.fill_null(is_named, False).to_numpy() | _closing_sums(piece, roles.workload)
+        ledger.leave_out(is_summary.sum(), "summing up the others")
     stated = re.fullmatch(r"\d+(\.\d*)?", str(total_row.get(power.name)).strip())
-    is_summed = power.is_energy and not power.is_total and not roles.core
-    if stated and is_summed and not np.isclose(float(stated[0]), sums[0], rtol=_ROUNDED):
-        raise InputError(
-            f"The rows of {power.name!r} add up to {sums[0]:g}, and the row of totals says {stated[0]}. "
-            "Restore any rows that are lost, or remove the totals."
-        )
-    return piece
+    if stated and power.is_energy and not power.is_total and not roles.core and not is_summary.any():
+        joules = np.nansum(numbers_of(piece, power.name))
+        if not np.isclose(float(stated[0]), joules, rtol=_ROUNDED):
+            raise InputError(
+                f"The rows of {power.name!r} add up to {joules:g}, and the row of totals says {stated[0]}. "
+                "Restore any rows that are lost, or remove the totals."
+            )
+    return piece.filter(~is_summary) if is_summary.any() else piece
+
+
+def _closing_sums(piece: pa.Table, workload: str) -> Array:
+    """The last rows, if they hold the sums of all before them, and perhaps the means."""
+    names = [name for name in piece.column_names if is_numeric(piece[name])][:_COLUMNS_TO_ADD_UP]
+    cells = np.stack([numbers_of(piece, name) for name in names], axis=1).astype(np.float64)
+    for rows in range(max(len(piece) - 2, 3), len(piece)):
+        sums, last = np.nansum(cells[:rows], axis=0), cells[rows:]
+        is_sum, is_mean = (np.isclose(last, it, rtol=_ROUNDED / 3) for it in (sums, sums / rows))
+        # A row that has a name may equal the mean, or in one column the sum, by chance.
+        is_sure = (is_sum & (sums > 0)).sum(axis=1).max() > 1 or not piece[workload][rows:].drop_null()
+        if is_sure and (is_sum | is_mean | np.isnan(last)).all():
+            return np.arange(len(piece)) >= rows
+    return np.zeros(len(piece), bool)
 
 
 # Energy, power and time
@@ -295,18 +310,23 @@ def _disagree(
 
 
 def _length_column(header: Header, roles: Roles, steps: Steps) -> Measure | None:
-    """A column that says how long each row lasted, and does not count up as a clock does."""
+    """A column that says how long each row lasted, and does not keep time as a second clock does."""
     if roles.duration or (roles.time and roles.time.start):
         return None
-    found = []
-    for name in header.numeric:
-        if name not in roles.names and _LENGTH.fullmatch(quantities.words(name)) and header.median(name):
-            before, after, seconds = steps.of(name)
-            gains = (after - before) / seconds
-            rises = (gains > 0).mean() > 0.8 if len(gains) else False
-            if not (roles.time and rises and np.ptp(np.quantile(gains, [0.25, 0.75])) < np.median(gains) / 5):
-                found.append(Measure.in_seconds_unless(name, header.units[name]))
+    free = [name for name in header.numeric if name not in roles.names]
+    names = [name for name in free if _LENGTH.fullmatch(quantities.words(name))]
+    if not names and roles.time and _changes_workload(roles, steps):
+        timed = (name for name in free if header.quantity(name) == "time")
+        names = [name for name in timed if not _BUSY_TIME.search(quantities.words(name))]
+    found = [Measure.in_seconds_unless(name, header.units[name]) for name in names if header.median(name)]
+    found = [it for it in found if not (roles.time and _keeps_time(it, steps))]
     return min(found, key=lambda it: -_share_that_fits(it.name, it.unit, steps), default=None)
+
+
+def _keeps_time(column: Measure, steps: Steps) -> bool:
+    before, after, seconds = steps.of(column.name)
+    paces = ((after - before) * (unit.scale / SECOND_NS) / seconds for unit in _units_of(column))
+    return any(2 * (np.abs(pace - 1) < 2 * _SAMPLED).sum() > len(pace) for pace in paces)
 
 
 def _share_that_fits(name: str, unit: Unit, steps: Steps) -> float:
@@ -362,10 +382,20 @@ def _by_duration(roles: Roles, steps: Steps, found: Measure | None, ledger: Ledg
     return roles
 
 
+def _changes_workload(roles: Roles, steps: Steps) -> bool:
+    if not roles.workload or not len(steps.current):
+        return False
+    codes = (
+        steps.rows[roles.workload]
+        .combine_chunks()
+        .dictionary_encode(null_encoding="encode")
+        .indices.to_numpy()
+    )
+    return bool((codes[steps.current] != codes[steps.previous]).mean() > 0.5)
+
+
 def _is_row_per_task(roles: Roles, steps: Steps) -> bool:
     """In a logger's steady rhythm, a short duration beside watts may be only how long the reading took."""
-    if roles.workload:
-        names = steps.rows[roles.workload].to_numpy(zero_copy_only=False)
-        if (names[steps.current] != names[steps.previous]).mean() > 0.5:
-            return True
+    if _changes_workload(roles, steps):
+        return True
     return bool((np.abs(steps.seconds / np.median(steps.seconds) - 1) > _SAMPLED).mean() > 0.25)

@@ -82,4 +82,4 @@ def _choices(header: Header, names: list[str]) -> str:
     glob = quantities.glob_for(alike)
     if len(alike) > 1 and not families and header.several(glob) == alike:
         return f"{advice}, or add some up, as in `power={glob!r}`."
-    return f"{advice}."
+    return f"{advice}, or add some up by a name with * in it."

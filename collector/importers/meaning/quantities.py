@@ -14,7 +14,8 @@ _KEYWORDS: dict[Quantity, str] = {
     "temperature": r"\btemp(s|eratures?)?\d*\b|tmp\b|thermal|\bfans?\b|\brpm\b",
     "voltage": r"volt|\bv(dd|cc|core)\b",
     "frequency": r"freq",
-    "time": r"\b(time|timestamp|ts|date|datetime|duration|elapsed|uptime|epoch|utc|unixtime)\b|^t$",
+    "time": r"\b(time|timestamp|ts|date|datetime|duration|elapsed|uptime|epoch|utc|unixtime)\b|^t$"
+    r"|^last (changed|updated)$",
 }
 _IDENTIFIER = re.compile(
     r"^unnamed|\b(id|idx|index|pid|tid|uid|jobid|seed|type|status|mask|no|nr|number)$|^index level"

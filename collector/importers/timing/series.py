@@ -9,8 +9,10 @@ import pyarrow as pa
 from collector.arrays import Array
 from collector.errors import InputError
 from collector.importers.cells.dates import NO_TIME
+from collector.importers.cells.numbers import numbers_of
 from collector.importers.cells.shape import MAX_COLUMNS
 from collector.importers.ledger import Ledger, quoted
+from collector.importers.meaning import quantities
 from collector.importers.meaning.header import Header
 from collector.importers.meaning.power import choose_power
 from collector.importers.meaning.quantities import words
@@ -21,7 +23,8 @@ from collector.importers.timing.timeline import usual_step
 
 _SUFFIX = r"( (id|index|idx|no|number|uuid|name))?"
 _DEVICE = re.compile(
-    rf"(gpu|device|dev|card|accelerator|psu|outlet|plug|socket|package){_SUFFIX}|uuid|serial|(\w+ )*bus id"
+    rf"(gpu|device|dev|card|accelerator|psu|pdu|outlet|plug|socket|package){_SUFFIX}"
+    r"|uuid|serial|(\w+ )*bus id"
 )
 _METRIC = re.compile(
     r"(event|metric|sensor|counter|domain|zone|component|rail|channel|field|variable|measurement|series|signal"
@@ -29,6 +32,10 @@ _METRIC = re.compile(
 )
 _EITHER = re.compile(r"index|idx|id|name|key|type|label|source|cpu|core")  # these name other things as well
 _VALUE = re.compile(r"(metric |sensor |counter )?(value|val|reading|state|count)")
+_OWN_NAME = re.compile(rf"name|id|label|source|(meter|series|entity){_SUFFIX}")
+_HOST = re.compile(r"(node|host|server)[-_]?\d[\w.-]*", re.IGNORECASE)
+_WHOLE = re.compile(r"total|all|sum|overall|system|wall", re.IGNORECASE)
+_STACKED = "power"
 _OF_GPUS = re.compile(r"gpu|power draw")
 _ROWS_TO_LOOK_AT = 20_000
 
@@ -75,7 +82,12 @@ def series_keys(header: Header, options: ImportOptions, reader: StampReader) -> 
         if name not in keys and _takes_turns(header, sample, name, stamps, [roles.host, roles.core, *keys]):
             keys.append(name)
     host = next(
-        (key for key in keys if not roles.host and key not in stated and _are_hosts(sample[key])), None
+        (
+            key
+            for key in keys
+            if not roles.host and key not in stated and not value and _are_hosts(header, key, sample[key])
+        ),
+        None,
     )
     keys = [key for key in keys if key != host]
     devices = [key for key in keys if key in stated or _is_device(header, key)]
@@ -105,8 +117,16 @@ def _has_gpus(header: Header) -> bool:
     return any(_OF_GPUS.search(words(name)) for name in header.names)
 
 
-def _are_hosts(cells: pa.ChunkedArray) -> bool:
-    return all(re.match(r"(?i)(node|host|server)[-_ ]?\d", str(it)) for it in cells.unique().to_pylist())
+def _are_hosts(header: Header, key: str, cells: pa.ChunkedArray) -> bool:
+    names = [str(it) for it in cells.unique().to_pylist()]
+    if all(map(_HOST.fullmatch, names)):
+        return True
+    # Meters with names of their own are of separate machines, unless the names say what they measure.
+    is_part = any(
+        quantities.domain_of(it) != "node" or quantities.quantity_of(it, None) or _WHOLE.fullmatch(it)
+        for it in names
+    )
+    return bool(_OWN_NAME.fullmatch(words(key))) and not _is_device(header, key) and not is_part
 
 
 def _takes_turns(
@@ -185,7 +205,10 @@ def _series(header: Header, keys: SeriesKeys, rows: Array) -> _Series:
     def label(name: str) -> str:
         cell = header.rows[name][rows[0]].as_py()
         if cell is None or name not in header.numeric:
-            return str(cell or "")
+            is_gpu = (
+                name in keys.devices and re.search("uuid|serial|bus|^name", words(name)) and _has_gpus(header)
+            )
+            return f"gpu {cell}" if is_gpu and not str(cell).lower().startswith("gpu") else str(cell or "")
         is_gpu = name in keys.devices and _EITHER.fullmatch(words(name)) and _has_gpus(header)
         return f"{'gpu' if is_gpu else words(name).partition(' ')[0]}{cell}"
 
@@ -213,7 +236,7 @@ def _families(keys: SeriesKeys, columns: dict[str, tuple[_Series, str]]) -> dict
     """The devices' columns, by the name that they share. A device called `total` is no part of itself."""
     families: dict[str, list[str]] = {}
     for name, (series, source) in columns.items():
-        if series.device and not re.fullmatch("total|all|sum|overall", series.device.lower()):
+        if series.device and not _WHOLE.fullmatch(series.device):
             shared = replace(series, device="").name_of(None if keys.value else source)
             families.setdefault(shared, []).append(name)
     return families
@@ -253,6 +276,34 @@ def _beside(leader: _Series, series: _Series, stamps: Array, places: Array, ledg
     unmatched = len(series.rows) - (matched >= 0).sum()
     ledger.leave_out(unmatched, "having no reading of the power at their time; `meter=` joins other rhythms")
     return matched
+
+
+def host_columns(header: Header, options: ImportOptions) -> dict[str, str]:
+    """The hosts, by their columns, if the table has nothing but one column of power for each of several."""
+    found = {
+        name: _HOST.search(name.replace("_", " "))
+        for name in header.numeric
+        if header.quantity(name) == "power"
+    }
+    hosts = {name: match[0] for name, match in found.items() if match}
+    if len(set(hosts.values())) < max(2, len(found)) or len({header.units[name] for name in hosts}) > 1:
+        return {}
+    roles = frame_roles(header, options, Ledger())
+    return hosts if not roles.host and set(header.numeric) <= roles.names | set(hosts) else {}
+
+
+def by_host(piece: pa.Table, hosts: dict[str, str]) -> pa.Table:
+    """A row for each time and host."""
+    rows = np.arange(len(piece)).repeat(len(hosts))
+    power = np.stack([numbers_of(piece, name) for name in hosts], axis=1).ravel()
+    names = pa.array(hosts.values()).take(np.tile(np.arange(len(hosts)), len(piece)))
+    stacked = piece.drop_columns(list(hosts)).take(rows)
+    return stacked.append_column("host", names).append_column(_STACKED, pa.array(power, from_pandas=True))
+
+
+def stacked_unit(header: Header, hosts: dict[str, str]) -> dict[str, str]:
+    unit = header.units[next(iter(hosts))]
+    return {_STACKED: unit.symbol} if unit else {}
 
 
 def _nearest(ordered: Array, times: Array) -> Array:

@@ -1,4 +1,4 @@
-"""The answer to a Prometheus range query, as a table with a row for each sample."""
+"""JSON as a table: the answer to a Prometheus range query, or a record for each row."""
 
 import json
 import re
@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from collector.errors import InputError
-from collector.importers.cells.rewriting import Rewritten
+from collector.importers.cells.rewriting import Rewritten, records
 from collector.importers.cells.text import NotATrace
 
 Labels = dict[str, str]
@@ -16,21 +16,34 @@ _HOST_LABELS = ("hostname", "Hostname", "host", "node", "nodename", "instance")
 _NO_NAME = "value"  # a query with a function in it drops the metric's name
 
 
-def rewritten_query(text: str) -> Rewritten:
+def rewritten_json(text: str) -> Rewritten:
+    lines = [line for line in text.splitlines() if line.strip()]
+    is_one_per_line = len(lines) > 1 and lines[0].startswith("{") and lines[0].rstrip().endswith("}")
     try:
-        answer = json.loads(text)
+        answer = list(map(json.loads, lines)) if is_one_per_line else json.loads(text)
+        series = list(_series_in(answer))
+        if not series and isinstance(answer, list):
+            rows = [dict(_flattened(record)) for record in answer]
+            return records(rows, rows)
     except (ValueError, RecursionError) as error:
-        raise NotATrace(f"The file is not one JSON document ({error}). Write its rows as CSV.") from None
-    series = list(_series_in(answer))
+        raise NotATrace(f"The file begins as JSON, and is damaged ({error}).") from None
     if not series:
         raise _why_empty(answer)
     try:
-        rows = list(_rows(series))
+        samples = list(_rows(series))
     except (TypeError, ValueError, AttributeError):
         raise InputError(
             "A series is not as Prometheus writes it: labels, and pairs of time and value."
         ) from None
-    return Rewritten(rows, ["timestamp", "host", "metric", "value"])
+    return Rewritten(samples, ["timestamp", "host", "metric", "value"])
+
+
+def _flattened(part: Any, *keys: str) -> Iterator[tuple[str, str]]:
+    if isinstance(part, dict):
+        for key, inner in part.items():
+            yield from _flattened(inner, *keys, key)
+    elif keys and part is not None:
+        yield ".".join(keys), str(part)
 
 
 def _series_in(part: Any, depth: int = 4) -> Iterator[dict[str, Any]]:
@@ -50,7 +63,7 @@ def _why_empty(answer: Any) -> InputError:
         return InputError("The Prometheus query matched no series.")
     if '"resultType"' in found:
         return InputError("This Prometheus query has one instant only. Save a query_range instead.")
-    return NotATrace("The file is JSON, but not the answer to a Prometheus range query. Write it as CSV.")
+    return NotATrace("The file is JSON, but neither a Prometheus range query nor a list of records.")
 
 
 def _rows(series: list[dict[str, Any]]) -> Iterator[list[str]]:

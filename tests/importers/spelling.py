@@ -7,6 +7,7 @@ import zipfile
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from itertools import accumulate
+from random import Random
 from xml.sax.saxutils import escape
 from zoneinfo import ZoneInfo
 
@@ -182,11 +183,11 @@ def energy_beside_power(random, truth):
 def benchmarks(random, truth):
     """Each is shorter than the time to the next, and is stamped at its start or its end."""
     clock, at_start = CLOCKS["iso"], random.random() < 0.5
-    rows, joules, time = [], 0, truth.ends[0]
+    rows, joules, time, own = [], 0, truth.ends[0], Random(random.random())
     for n, it in enumerate(truth.watts[:12]):
-        seconds = random.randrange(5, 200)
+        seconds = own.randrange(5, 200)
         rows.append([clock(time if at_start else time + seconds), f"app{n}", seconds, round(it * seconds, 2)])
-        joules, time = joules + it * seconds, time + seconds + random.choice([0, 0, 30])
+        joules, time = joules + it * seconds, time + seconds + own.choice([0, 0, 30])
     return saved(random, ["timestamp", "benchmark", "duration_s", "energy_j"], rows, joules)
 
 

@@ -86,7 +86,7 @@ class TableFile:
             head = text.head(path, encoding)
             self._layout = find_shape(text.decoded(head), columns, decimal)
             above = sum(map(len, head[: self._layout.lines_above]))
-            self._blocks = _skipping(above, text.blocks(path, PIECE_BYTES, encoding))
+            self._blocks = text.blocks(path, PIECE_BYTES, encoding, skip=above)
             self._decimal = decimal or decimal_mark(cell for row in self._layout.sample for cell in row)
         self.units = self._layout.units
 
@@ -213,12 +213,6 @@ class TableFile:
         if unit:
             self.units[name] = unit
         return cells
-
-
-def _skipping(size: int, blocks: Iterable[bytes]) -> Iterator[bytes]:
-    for block in blocks:
-        yield block[size:]
-        size = max(0, size - len(block))
 
 
 def _as_text(source: Rewritten, columns: Sequence[str]) -> tuple[TextShape, Iterator[bytes]]:

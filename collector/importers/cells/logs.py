@@ -45,7 +45,8 @@ def rewritten_log(head: list[str], lines: Iterable[str], ledger: Ledger) -> Rewr
         hosts = _by_host(lines).items()
         blocks = [{_HOST: host} | it for host, own in hosts for it in _blocks(own, ledger)]
         return records(blocks, map(_if_active, blocks))
-    if _is_loop(filled):
+    has_pairs = any(": " in line or ":\t" in line or "|" in line for line in filled)
+    if has_pairs and _is_loop(filled):
         return records(_blocks(head, Ledger()), map(_if_active, _blocks(lines, ledger)))
     return None
 

@@ -5,6 +5,7 @@ import csv
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain, repeat
 from pathlib import Path
 
 import pyarrow as pa
@@ -41,10 +42,15 @@ def naming(path: Path) -> Iterator[None]:
         raise InputError(f"{path}: The file is damaged, or is not UTF-8 text or Parquet ({error}).") from None
 
 
-def blocks(path: Path, size: int = BLOCK_BYTES, encoding: str | None = None) -> Iterator[bytes]:
-    """In UTF-8, whatever `encoding` the file has."""
+def blocks(
+    path: Path, size: int = BLOCK_BYTES, encoding: str | None = None, skip: int = 0
+) -> Iterator[bytes]:
+    """In UTF-8, whatever `encoding` the file has. The first block lacks its first `skip` bytes."""
     with _opened(path, encoding) as stream:
-        while block := stream.read(size):
+        stream.read(skip)
+        for length in chain([max(size - skip, 1)], repeat(size)):
+            if not (block := stream.read(length)):
+                break
             rest = stream.readline(MAX_LINE_BYTES)
             if len(rest) == MAX_LINE_BYTES:
                 raise NotATrace(f"A line is longer than {MAX_LINE_BYTES >> 20} MB. Is this a text file?")

@@ -12,7 +12,7 @@ from collector.importers.ledger import Ledger, quoted
 from collector.importers.meaning import quantities
 from collector.importers.meaning.header import Header
 from collector.importers.meaning.roles import Roles
-from collector.importers.meaning.totals import Steps, Totality, totality
+from collector.importers.meaning.totals import STEPS_TO_TELL, Steps, Totality, totality
 from collector.importers.options import Counts, ImportOptions
 
 GIVEAWAY = "would give the power away"
@@ -133,7 +133,7 @@ def _likely_counts(roles: Roles, steps: Steps, names: list[str], ledger: Ledger)
                 "Counters were read as per second. If they are per row, name its length with `duration=`."
             )
         return "rates"
-    tried = names[:_COLUMNS_TO_TRY]
+    tried, steps = names[:_COLUMNS_TO_TRY], steps.first(STEPS_TO_TELL)
     rising = [name for name in tried if totality(steps, name, None) == Totality.YES]
     if 2 * len(rising) > len(tried):
         if all(name.endswith("_total") for name in rising):  # which is how Prometheus declares a counter

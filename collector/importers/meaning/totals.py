@@ -14,7 +14,7 @@ from collector.importers.meaning.quantities import words
 
 # Steps in a row that would seldom happen by chance, and that would never.
 _SELDOM, _NEVER = 4, 12
-_STEPS_TO_TRY = 2000
+STEPS_TO_TELL = 400
 _NAMED_TOTAL = re.compile(r"cumul|accum|\b(cum|counter|total|sum|meter|reading)\b|^energy uj$")
 _SYSFS_RANGES_J = (65_532.610987, 65_712.999613, 262_143.328850)  # powercap's max_energy_range_uj
 _RAPL_RANGES_J = (2.0**16, 2.0**18)  # 32 bits of the usual units
@@ -46,6 +46,9 @@ class Steps:
         known = ~np.isnan(after - before)
         return before[known], after[known], self.seconds[known]
 
+    def first(self, count: int) -> "Steps":
+        return Steps(self.rows, self.current[:count], self.previous[:count], self.seconds[:count])
+
     def only_rises(self, name: str) -> bool:
         before, after, _ = self.of(name)
         return bool(len(after) and (after > before).all())
@@ -69,10 +72,12 @@ def totality(steps: Steps, name: str, unit: Unit | None) -> Totality:
         return Totality.NO
     lead = rises - 3 * falls
     shape = int(lead >= _SELDOM) + int(lead >= _NEVER)
-    span = _range_of(before, after, seconds, unit) if falls else None
+    if lead < _SELDOM:  # then falls are so many that the first steps have enough
+        before, after, seconds = (it[:STEPS_TO_TELL] for it in (before, after, seconds))
+    span = _range_of(before, after, seconds, unit) if (after < before).any() else None
     highest = max(before.max(), after.max()) * (1 + 1 / len(after))
     if falls and not shape:
-        shape = int(_circling(before[:_STEPS_TO_TRY], after[:_STEPS_TO_TRY], span or highest) >= _SELDOM)
+        shape = int(_circling(before, after, span or highest) >= _SELDOM)
     is_register = bool(unit and unit.symbol.endswith("Wh")) or (not falls and before[0] == 0)
     is_named = is_register or bool(_NAMED_TOTAL.search(words(name)))
     if shape or lead > 0:
@@ -119,7 +124,8 @@ def _range_of(before: Array, after: Array, seconds: Array, unit: Unit | None) ->
     change = after - before
     fell = change < 0
     highest = float(max(before.max(), after.max()))
-    margins = dict.fromkeys(_ranges_above(highest, unit), _WIDE_MARGIN)
+    reach = highest + _WIDE_MARGIN * max(change.max(), 0) * seconds.max() / seconds.min()
+    margins = {span: _WIDE_MARGIN for span in _ranges_above(highest, unit) if span <= reach}
     if fell.sum() >= 3 and highest > 0:  # a round number is no hardware's, and may fit by chance
         margins[10.0 ** np.floor(np.log10(highest) + 1)] = _NARROW_MARGIN
     fitting = [
@@ -127,7 +133,7 @@ def _range_of(before: Array, after: Array, seconds: Array, unit: Unit | None) ->
         for span, margin in margins.items()
         if _ordinary(change[fell] + span, seconds[fell], change, seconds, margin).mean() > 0.5
     ]
-    usual = _usual_rate(change, seconds)
+    usual = _usual_rate(change, seconds) if len(fitting) > 1 else 0
     return min(
         fitting, key=lambda it: abs(np.median((change[fell] + it) / seconds[fell]) - usual), default=None
     )

@@ -20,7 +20,7 @@ from collector.importers.timing.timeline import lay_out, usual_step
 from collector.units import SECOND_NS
 
 MAX_RUNS = 20_000
-_ROWS_TO_SURVEY = 20_000
+_ROWS_TO_SURVEY = 10_000
 _LONGEST_ROW_NS = 2**60
 _MOST_JITTER, _MOST_OVERLAP = 0.02, 0.1  # as shares of a row's length
 

@@ -72,9 +72,9 @@ class Holdings:
         zero = to_ns(run.started) if run.started else details.get("origin_ns", 0)
         start, end = (span.start_ns + zero, span.end_ns + zero) if (span := run.span) else (0, 0)
         self._spans.extend((_DATED if run.started else _code(details.get("place")), start, end))
-        for file in (details.get("place"), details.get("file")):
-            self._by_file[file, run.workload].append(held)
-            self._by_file[file,].append(held)
+        file = details.get("place", details.get("file"))
+        self._by_file[file, run.workload].append(held)
+        self._by_file[file,].append(held)
         marks = details.get("marks")
         if marks is None:
             self._unmarked.append(held)

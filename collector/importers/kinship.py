@@ -33,7 +33,7 @@ _LIKELY = 3  # digits of agreement that suffice within one file that has no cloc
 _CLOCK_OPTIONS = ("timezone", "start", "time", "duration", "dates")
 _LABEL_OPTIONS = ("label", "machine", "counters", "host", "jobs")
 _SPACING_NS = 60 * SECOND_NS  # how far rows that were spaced evenly may move as their log grows
-_ROWS_SAMPLED = 40
+_ROWS_SAMPLED = 4
 _STAMP_NS = 2 * SECOND_NS
 _SPACING_SHARE = 0.25
 
@@ -298,6 +298,10 @@ class Kinship:
         if self._both_dated and self._names and not self.other_labels:
             ours, theirs = by_time(new, old, self._shift_ns)
             if len(ours) > 1:
+                ends, lengths = new.ends + self._shift_ns, new.lengths
+                theirs = np.flatnonzero(
+                    (old.ends > ends[0] - lengths[0]) & (old.ends < ends[-1] + lengths[-1] // 2)
+                )
                 return Repeat(
                     new, old, ours, theirs, contradiction="it now has other readings for the same times"
                 )
@@ -305,11 +309,15 @@ class Kinship:
 
     def _has_our_power(self) -> bool:
         """The stored run begins with the same reading of power and has the next too, in whatever rows."""
-        reading = power_reading(self._trace)
-        if not reading or reading.name not in self._new.names or reading.name not in self._old.names:
+        now, then = power_reading(self._trace), power_reading(self._stored)
+        if not now or not then or now.is_meter or then.is_meter:
             return False
-        ours, theirs = self._new.series(reading.name)[:_ROWS_SAMPLED], self._old.series(reading.name)
-        return bool(evidence(ours) > 0 and ours[0] == theirs[0] and np.isin(ours, theirs).all())
+        ours, theirs = self._new.series(now.name)[:_ROWS_SAMPLED], self._old.series(then.name)
+        return bool(evidence(ours) > 0 and ours[0] in theirs[:_ROWS_SAMPLED] and np.isin(ours, theirs).all())
+
+    @property
+    def added_series(self) -> list[str]:
+        return [name for name in self._new.names if name not in {ours for ours, _ in self._names}]
 
 
 def _kinds(trace: Trace) -> dict[str, str]:

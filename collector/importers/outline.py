@@ -15,6 +15,7 @@ from collector.units import SECOND_NS
 
 _MARKED_SERIES = 3
 _MARKED_ROWS = 200  # at each end of a run
+_RARE_DIGITS = 4
 _INNER_MARKS = 16
 _SHAPE_ROWS = 7
 _MIXER = np.uint32(0x9E3779B1)
@@ -98,7 +99,10 @@ class Outline:
             # The first and last rows may have been cut.
             inner = values[1:-1] if len(values) > 2 else values
             for part, end in ((inner[:_MARKED_ROWS], 0), (inner[-_MARKED_ROWS:], -1)):
-                marks |= {int(each[end]) for each in (value_marks(part), _shape_marks(part)) if len(each)}
+                part = part[np.isfinite(part)]
+                # A reading with few digits turns up in every log.
+                rare = part[[end]] if len(part) and len(digits(part[end])) >= _RARE_DIGITS else part[:0]
+                marks |= {int(each[end]) for each in (value_marks(rare), _shape_marks(part)) if len(each)}
         for values in self._marked(1):
             for first in range(0, len(values), max(_SHAPE_ROWS, len(values) // _INNER_MARKS)):
                 marks.update(_shape_marks(values[first : first + _MARKED_ROWS])[:1].tolist())
@@ -121,6 +125,11 @@ class Outline:
         for rows in self.rows:
             if rows.is_power and "energy_j" in rows.values and rows.end is not None:
                 yield rows.values["energy_j"] / ((rows.end - rows.start) / SECOND_NS)
+
+
+def digits(value: float) -> str:
+    """The significant ones."""
+    return f"{abs(value):.11e}".partition("e")[0].replace(".", "").rstrip("0")
 
 
 def value_marks(values: Array) -> Array:

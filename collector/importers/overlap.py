@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from collector.arrays import Array, Doubles, Flags, Indices
-from collector.importers.outline import Outline, power_reading
+from collector.importers.outline import Outline, digits, power_reading
 
 CERTAIN = 10  # digits of agreement that two measurements do not reach by chance
 
@@ -144,11 +144,6 @@ def evidence(values: Doubles) -> float:
         return 0
     own = (min(len(digits(value)) - _TYPICAL_DIGITS, _MOST_DIGITS) for value in set(changed.tolist()))
     return sum(max(0, each) for each in own) + _DIGITS_OF_A_CHANGE * max(0, len(changed) - 1)
-
-
-def digits(value: float) -> str:
-    """The significant ones."""
-    return f"{abs(value):.11e}".partition("e")[0].replace(".", "").rstrip("0")
 
 
 def is_cut(short: Outline, row: int, whole: Outline, whole_row: int, names: list[tuple[str, str]]) -> bool:

@@ -12,7 +12,7 @@ from collector.dataset import Job, Run
 from collector.errors import InputError, WattrigError
 from collector.importers.holdings import Holdings, hash_of
 from collector.importers.kinship import Kinship, Repeat
-from collector.importers.ledger import Ledger
+from collector.importers.ledger import Ledger, quoted
 from collector.importers.outline import Outline
 from collector.importers.overlap import CERTAIN, by_time, common_series, compare, in_order
 from collector.importers.timing.trace import Trace
@@ -140,6 +140,11 @@ class Reconciler:
         if repeat.outdates_last:
             claim.outdated[-1] = True
             self.ledger.note(f"The last row of run {stored.run_id} was unfinished, and is now stored whole.")
+        if kinship.added_series:
+            self.ledger.note(
+                f"The rows that were imported before lack {quoted(kinship.added_series)}. "
+                "`replace=True` imports them anew."
+            )
         changed = kinship.other_labels + (["inputs"] if _features_differ(new.trace.run, stored) else [])
         if changed:
             self.ledger.note(

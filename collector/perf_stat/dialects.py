@@ -20,6 +20,7 @@ _GROUP = r"S\d+(?:-[A-Z]+\d+)*|N\d+"  # a socket, die, cache, cluster, core or n
 _PERCENT = r"\d+[.,]\d\d"
 # Where a driver ends its unit with a line break, perf prints that too.
 _BROKEN_LINE = re.compile(r'\n(?<=[A-Za-z]\n)(?=[^\w\n]+(?:\w+/[^/\s]+/|energy-|event" ))')
+_QUOTED_GROUPS = re.compile(r'"\d{1,3}(?:,\d{3})+(?:\.\d+)?"')
 _LABELS = ("event", "cgroup", "unit", "place")
 _JSON_KEYS = {
     "time": "interval|timestamp",
@@ -120,7 +121,7 @@ def _lines(text: bytes, style: str) -> list[str]:
         plain = re.sub(r"(?<=\d)\u00a0(?=\d{3})", "\u202f", plain).replace("\u00a0", " ")
     plain = _BROKEN_LINE.sub("", plain.replace("\r\n", "\n"))
     if style == "separated":  # perf quotes nothing, but a spreadsheet may have
-        plain = plain.replace('"', "")
+        plain = _QUOTED_GROUPS.sub(lambda number: number[0].replace(",", ""), plain).replace('"', "")
     return [line for line in plain.splitlines() if line.strip() and line[0] != "#"]
 
 
@@ -151,7 +152,7 @@ def _separated(separator: str, timed: bool) -> Iterator[Dialect]:
     # A program may have left its last line unfinished, but perf pads its times.
     start = rf"(?:^ ?|  )(?P<time>\d+\.\d+){sep}" if timed else "^"
     place = rf"(?:(?P<place>{_GROUP}|CPU\d+|[^{stops}]+-\d+){sep}(?:(?P<cpus>\d+){sep})?)?"
-    value = rf"(?P<value>\d+(?:\.\d+|,\d\d|,\d{{6}})?|<not \w+>){sep}"
+    value = rf"(?P<value>\d+(?:\.\d+(?:E[-+]\d\d)?|,\d\d|,\d{{6}})?|<not \w+>){sep}"
     unit = rf"(?P<unit>(?:[^\d{stops}][^{stops}]*)?){sep}"
     variance = rf"(?:{sep}{_PERCENT}%)?"
     cgroup = rf"(?:{sep}(?P<cgroup>[^%{stops}]*))??{variance}"

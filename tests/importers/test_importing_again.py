@@ -5,15 +5,17 @@ import random
 import shutil
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from collector.dataset import Dataset, merge
+from collector.dataset import Dataset, Rows, Sensor, merge
 from collector.dataset.integrity import damage
 from collector.dataset.writer import RunWriter
 from collector.errors import InputError
-from collector.importers import label_runs
+from collector.importers import Trace, label_runs
 from collector.importers.cells import delimited
 from collector.importers.holdings import Holdings
 from collector.importing import import_paths
@@ -384,3 +386,28 @@ def test_few_stored_runs_are_opened(add, monkeypatch):
     monkeypatch.setattr(Holdings, "_outline", lambda *it: opened.append(it) or outline(*it))
     assert len(add(text + "w3,123456789,77\n").runs) == 1
     assert 0 < len(opened) < 20
+
+
+def test_a_file_that_now_gives_more_says_so(add):
+    add("CPU\tPkgWatt\n-\t20.00\n0\t20.00\n")
+    again = add("CPU\tPkgWatt\tSysWatt\n-\t20.00\t35.00\n0\t20.00\n")
+    assert (again.status, "lack 'platform:total'" in again.notes[0]) == ("present", True)
+
+
+def test_an_outside_format_needs_no_code_for_it(add, monkeypatch):
+    def read(path, options, ledger):
+        seconds, watts = np.loadtxt(path, ndmin=2, unpack=True)
+        end = (seconds - seconds[0] + 1).astype(np.int64) * 10**9
+        trace = Trace(origin_ns=int(seconds[0] - 1) * 10**9, dated=True)
+        index = np.zeros(len(end), np.int32)
+        trace.add(
+            Sensor(primary=True), Rows("wall", "node:total", index, end - 10**9, end, {"power_w": watts})
+        )
+        yield trace
+
+    wlog = SimpleNamespace(read=read, recognises=lambda path, head: True)
+    monkeypatch.setattr("collector.importers.files.candidates", lambda name: {"wlog": wlog})
+    layout, readings = Layout("# wlog\n", "{unix} {w}\n", {}), varied(1)
+    add(layout.text(readings, 0, 20)[:-4])
+    add(layout.text(readings, 10))
+    assert stored_joules(add.path) == joules(readings)

@@ -21,6 +21,8 @@ FORMS = {
     "1.0,1234567,,cycles,1000000000,100,00,,\n",
     "long separator": "1.000000000 | 18,50 | Joules | power/energy-pkg/ | 1000000000 | 100,00 |  | \n"
     "1.000000000 | 1234567 |  | cycles | 1000000000 | 100,00 |  | \n",
+    "through a spreadsheet": "1.000000000,1.850E+01,Joules,power/energy-pkg/,1000000000,100.00,,\n"
+    '1.000000000,"1,234,567",,cycles,"1,000,000,000",100.00,,\n',
     "colons": "1.000000000:18.50:Joules:power/energy-pkg/:1000000000:100.00::\n"
     "1.000000000:1234567::cycles:1000000000:100.00::\n",
     "before running times": "1.000000000,18.50,Joules,power/energy-pkg/\n1.000000000,1234567,,cycles\n",

@@ -139,9 +139,10 @@ class Kinship:
     def repeat(self) -> Repeat | None:
         if not self._names:
             return None
+        may_derive = not self._same_file or self._changed("reading")
         for pairs, is_timely in self._pairings():
             if len(pairs[0]):
-                overlap = compare(self._new, self._old, self._names, pairs)
+                overlap = compare(self._new, self._old, self._names, pairs, may_derive=may_derive)
                 if repeat := self._judged(overlap, is_timely=is_timely):
                     return repeat
         return None
@@ -169,7 +170,10 @@ class Kinship:
         ours, theirs, agrees = overlap.new, overlap.old, overlap.agrees.copy()
         is_now = is_timely and self._both_dated
         outdates_last, is_cut_short = self._last_rows(overlap, is_now=is_now)
-        if not agrees.any() and not (len(ours) == 1 and outdates_last and is_timely and self._same_file):
+        # A file that is written over with one row each time may well begin with the last one's digits.
+        is_placed = is_now or len(self._new.ends) > 1 or (self._trace.labelled and self._old.ends[0] > 1)
+        was_one_cut_row = len(ours) == 1 and outdates_last and is_placed
+        if not agrees.any() and not (was_one_cut_row and is_timely and self._same_file):
             return None
         agrees[-1] |= outdates_last or is_cut_short
         agrees[0] |= (ours[0] == 0) != (theirs[0] == 0)  # a log may be trimmed in the middle of a line
@@ -231,10 +235,13 @@ class Kinship:
         # The times differ. If the options that set them do not, the files themselves say so.
         if not self._changed("clock"):
             return False
-        if self._both_dated and self._moved_ns(overlap) in ZONE_SHIFTS_NS:
-            return self._same_file or digits >= CERTAIN
+        by_zone = self._both_dated and self._moved_ns(overlap) in ZONE_SHIFTS_NS
+        if by_zone:
+            return (
+                digits >= CERTAIN or from_the_start or (self._same_file and len(overlap.new) > _ROWS_SAMPLED)
+            )
         if self._trace.dated_by_option or self._trace.dated != self._stored.dated:
-            return self._same_file or digits >= CERTAIN
+            return digits >= CERTAIN or from_the_start
         return digits >= CERTAIN and (self._same_file or not self._both_dated)
 
     def _moved_ns(self, overlap: Overlap) -> int:
@@ -313,7 +320,14 @@ class Kinship:
         if not now or not then or now.is_meter or then.is_meter:
             return False
         ours, theirs = self._new.series(now.name)[:_ROWS_SAMPLED], self._old.series(then.name)
-        return bool(evidence(ours) > 0 and ours[0] in theirs[:_ROWS_SAMPLED] and np.isin(ours, theirs).all())
+        theirs = theirs[~np.isnan(theirs)][: _ROWS_SAMPLED**2]
+        is_telling = len(set(ours)) == len(ours) and evidence(ours) > 0
+        return bool(is_telling and ours[0] in theirs[:1] and np.isin(ours, theirs).all())
+
+    @property
+    def is_namesake(self) -> bool:
+        """All that is known is that an earlier release imported a file of this name."""
+        return self._same_file and "place" not in self._theirs
 
     @property
     def added_series(self) -> list[str]:

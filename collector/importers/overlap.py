@@ -92,11 +92,17 @@ def _equal(ours: Array, theirs: Array) -> Flags:
 
 
 def compare(
-    new: Outline, old: Outline, names: list[tuple[str, str]], pairs: tuple[Indices, Indices]
+    new: Outline,
+    old: Outline,
+    names: list[tuple[str, str]],
+    pairs: tuple[Indices, Indices],
+    *,
+    may_derive: bool = True,
 ) -> Overlap:
+    """With `may_derive`, a series also agrees in another unit, or as totals for differences."""
     overlap = Overlap(*pairs, np.ones(len(pairs[0]), bool))
     for ours, theirs in names:
-        agrees, how = _relation(new.series(ours), old.series(theirs), overlap)
+        agrees, how = _relation(new.series(ours), old.series(theirs), overlap, may_derive)
         overlap.agrees &= agrees
         if how:
             overlap.derived[ours] = how
@@ -114,12 +120,12 @@ def compare(
     return overlap
 
 
-def _relation(new: Doubles, old: Doubles, overlap: Overlap) -> tuple[Flags, str | None]:
+def _relation(new: Doubles, old: Doubles, overlap: Overlap, may_derive: bool) -> tuple[Flags, str | None]:
     """The pairs that agree under the best of the readings that options can give one column."""
     ours, theirs = new[overlap.new], old[overlap.old]
     equal = _equal(ours, theirs)
     # A row or two may have been cut, which can look like another unit.
-    if (~equal).sum() <= min(2, len(equal) // 2) or len(equal) == 1 < len(new):
+    if not may_derive or (~equal).sum() <= min(2, len(equal) // 2) or len(equal) == 1 < len(new):
         return equal, None
     readings: list[tuple[Flags, str | None]] = [(equal, None)]
     with np.errstate(all="ignore"):
@@ -146,6 +152,12 @@ def evidence(values: Doubles) -> float:
     return sum(max(0, each) for each in own) + _DIGITS_OF_A_CHANGE * max(0, len(changed) - 1)
 
 
+def _lacks_last_digits(value: float, full: float) -> bool:
+    """8 may be what is left of 85, but 80 is not."""
+    has_its_places = int(value) == int(full) or len(str(int(value))) < len(str(int(full)))
+    return value < full and has_its_places and digits(full).startswith(digits(value))
+
+
 def is_cut(short: Outline, row: int, whole: Outline, whole_row: int, names: list[tuple[str, str]]) -> bool:
     """Whether an instant is the other's with its last readings or digits gone. `names` are in that order."""
     differs = False
@@ -157,7 +169,7 @@ def is_cut(short: Outline, row: int, whole: Outline, whole_row: int, names: list
             return False
         if np.isnan(value) or not _equal(value, full):
             differs = True
-            is_shortened = np.isnan(value) or (value < full and digits(full).startswith(digits(value)))
+            is_shortened = np.isnan(value) or _lacks_last_digits(value, full)
             if not is_shortened and short.cells(ours)[row] >= whole.cells(theirs)[whole_row]:
                 return False
     return differs

@@ -39,6 +39,7 @@ class Reconciler:
     rows_present: int = 0
     _claims: dict[str, _Claim] = field(default_factory=dict)
     _rivals: list[Repeat] = field(default_factory=list)
+    _namesakes: list[str] = field(default_factory=list)
     _seen: Counter[str] = field(default_factory=Counter)
 
     @property
@@ -113,6 +114,8 @@ class Reconciler:
                         break
                     if rival := kinship.rival():
                         rivals.append(rival)
+                    elif kinship.is_namesake:
+                        self._namesakes.append(run_id)
                 if found.all() and not self.replace:
                     return repeats
                 if misses == _MISSES:
@@ -243,6 +246,11 @@ class Reconciler:
                 if not self.replace:
                     raise _refusal(rival.run, rival.contradiction or "")
                 self._claim(rival)
+        if self._namesakes and not self.reserved and not self._claims:
+            self.ledger.note(
+                f"Run {self._namesakes[0]} has other readings from a file of this name. "
+                "If an earlier release misread this very file, take that run out with `wattrig exclude`."
+            )
         for run_id, claim in self._claims.items():
             if not claim.outdated.any():
                 continue

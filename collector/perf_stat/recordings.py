@@ -19,7 +19,7 @@ Lines = dict[str, Array]  # the columns of `Counts`, with keys that hold for a w
 
 _LONGEST_SECONDS = 9e8
 _ELAPSED = re.compile(rb"(?m)^\W{0,40}(\d+[.,]\d+) (\+- \S+ )?seconds time elapsed")
-_UTILISED = re.compile(rb"-clock\S*?\W(\d+)\W100[.,]00\W(\d+[.,]\d{3})\WCPUs utilized")
+_UTILISED = re.compile(rb"-clock[^\n]*?\W(\d+)\W100[.,]00\W(\d+[.,]\d{3})\WCPUs utilized")
 _STARTED = b"# started on "
 _MOST_CELLS_PER_LINE = 50  # threads come and go, which leaves holes; beyond this it is not one recording
 

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from collector.dataset import Dataset, Rows, Sensor, merge
+from collector.dataset.excluding import exclude, reason_for
 from collector.dataset.integrity import damage
 from collector.dataset.writer import RunWriter
 from collector.errors import InputError
@@ -301,7 +302,9 @@ def test_one_file_written_over_by_each_experiment(add, name):
         varied(1),
         varied(2),
         [(50, 1), (80, 1)],
-        [(50, 1), (90, 1)],
+        [(50, 1), (85, 1)],
+        [(120, 1)],
+        [(120.5, 1)],
         constant(0),
         [(99, 2000)] * 40,
     ]
@@ -411,3 +414,33 @@ def test_an_outside_format_needs_no_code_for_it(add, monkeypatch):
     add(layout.text(readings, 0, 20)[:-4])
     add(layout.text(readings, 10))
     assert stored_joules(add.path) == joules(readings)
+
+
+@pytest.mark.parametrize("by_release", [False, True])
+def test_coarse_readings_under_one_name_are_never_taken_for_each_other(add, by_release):
+    dice, total = random.Random(1), 0
+    for n in range(12):
+        watts = [dice.choice([112, 126, 140]) for _ in range(12)]
+        add(LAYOUTS["from zero"].text([(it, 7) for it in watts]), start=date(900 * n))
+        total += sum(watts)
+        if by_release:
+            as_release_0_1(add.path)
+    assert stored_joules(add.path) == total
+
+
+def test_an_exclusion_outlives_a_correction(add):
+    run_ids = add(text := LAYOUTS["dated"].text(varied(1))).runs
+    exclude(add.path, run_ids, reason="a fan failed")
+    add(text, machine="xeon", replace=True)
+    (run,) = Dataset(add.path).runs()
+    assert (run.machine, run.excluded, reason_for(run)) == ("xeon", True, "a fan failed")
+
+
+@pytest.mark.parametrize("time", ["", "{date},1,"], ids=["no time", "dated"])
+@pytest.mark.parametrize("cut", [2, 4])
+def test_a_table_with_a_run_for_each_row_was_cut(add, time, cut):
+    header = f"{'time,duration_s,' if time else ''}workload,watts,cycles\n"
+    layout, readings = Layout(header, time + "w{n},{w},{c}000\n", {}), varied(1, 6)
+    add(layout.text(readings, 0, 3)[:-cut])
+    add(layout.text(readings))
+    assert (stored_joules(add.path), len(Dataset(add.path).runs())) == (joules(readings), 6)

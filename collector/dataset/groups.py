@@ -24,8 +24,10 @@ _REPEAT_WORD = (
     r"|day|session"
 )
 _REPEAT_MARK = re.compile(
-    rf"(?:^|{_GAP}+)(?:(?:{_REPEAT_WORD})[-_ #]?\d+|r\d\d?|(?:{_DATE})(?:[-_t ]?{_CLOCK})?"
-    rf"|1\d{{9}}(?:\d{{3}})?|\d\d:\d\d:\d\d)(?={_GAP}|$)| ?\(\d+\)$",
+    rf"(?:^|{_GAP}+)(?:(?:{_REPEAT_WORD})[-_ #]?\d+|r\d\d?)(?={_GAP}|$)| ?\(\d+\)$", re.IGNORECASE
+)
+_STAMP = re.compile(
+    rf"(?:^|{_GAP}+)(?:(?:{_DATE})(?:[-_t ]?{_CLOCK})?|1\d{{9}}(?:\d{{3}})?|\d\d:\d\d:\d\d)(?={_GAP}|$)",
     re.IGNORECASE,
 )
 # What may number a repeat, or belong to a name: fft_1, 01-fft and fft2, but also 401.bzip2 and stream_copy.
@@ -34,6 +36,7 @@ _NUMBERINGS = (
     re.compile(r"(?:(?<=/)|^)\d+[-_. ]"),
     re.compile(r"(?<=[a-z]{2})\d\d?$", re.IGNORECASE),
 )
+_NO_NAME = re.compile(r"[-_. /]*")
 _NO_PROGRAM = re.compile(
     r"(?:.*/)?(?:job|slurm|task|run|workload|bench(?:mark)?|app|prog(?:ram)?|test|case|exp(?:eriment)?|sim"
     r"|kernel|phase|step|trace|log|data|out(?:put)?|results?|file|host|node|[\W\d_]*)",
@@ -122,18 +125,18 @@ class Grouping:
 def machine_type(run: Run) -> str | None:
     """None if unknown. Importing takes a folder for a machine, but run1/ and run2/ hold repeats."""
     name = run.machine or ""
-    return name if re.sub(r"^\d\d?$", "", _REPEAT_MARK.sub("", name)) else None
+    return None if re.fullmatch(r"\d{,2}", _STAMP.sub("", _REPEAT_MARK.sub("", name))) else name
 
 
-def _without(marks: re.Pattern[str], label: str) -> str:
+def _without(marks: re.Pattern[str], label: str, too_little: re.Pattern[str] = _NO_PROGRAM) -> str:
     """job-123 and run1 are left alone: the number is all that tells them from other programs."""
     stem = marks.sub("", label)
-    return label if stem == label or _NO_PROGRAM.fullmatch(stem) else stem.strip("-_. /")
+    return label if stem == label or too_little.fullmatch(stem) else stem.strip("-_. /")
 
 
 def programs_behind(labels: Iterable[str]) -> dict[str, str]:
     """What each label is a repeat of. To join two programs by mistake only makes a test harder."""
-    programs = {label: _without(_REPEAT_MARK, label) for label in labels}
+    programs = {label: _without(_STAMP, _without(_REPEAT_MARK, label, _NO_NAME)) for label in labels}
     for numbering in _NUMBERINGS:
         stems = {name: _without(numbering, name) for name in programs.values()}
         sizes = Counter(stems.values())

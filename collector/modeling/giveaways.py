@@ -21,6 +21,7 @@ from collector.units import listed
 
 _MOST_ROWS = 1000
 _FEWEST_ROWS = 6
+_MANY_ROWS = 72
 _ECHO_ROWS = 12  # how far back a late or averaged reading may reach
 _MOST_PARTS = 64
 _MOST_STARTS = 8
@@ -222,7 +223,7 @@ class _Inquiry:
                 for rows in (pairs[:, 1:], pairs[:, :1]):
                     yield self._view("is a running total of energy", rows, steps / seconds[rows[:, 0]], rises)
         rows = self._stretches(_ECHO_ROWS)
-        if self._samples.spec.period_ns and len(rows) > _FEWEST_ROWS * _ECHO_ROWS:
+        if self._samples.spec.period_ns and len(rows) > _MANY_ROWS:
             yield self._view("is the power, late or averaged", rows, self._values(rows[:, -1]))
 
     def in_step(self) -> list[int]:
@@ -233,7 +234,7 @@ class _Inquiry:
         pairs = self._stretches(1)
         power = self._samples.y[pairs].astype(float)
         pairs = pairs[(power > 0).all(axis=1) & (power[:, 0] != power[:, 1])]
-        if len(pairs) < _FEWEST_ROWS * _ECHO_ROWS:
+        if len(pairs) < _MANY_ROWS:
             return []
         factor = self._samples.y[pairs[:, 1:]] / self._samples.y[pairs[:, :1]]
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -262,10 +263,13 @@ def _is_giveaway(view: _View, places: list[int], accused: set[int]) -> bool:
     is_copy = len(places) == 1 and share < _EXACT
     if idle > _LEAST_IDLE or (idle < -_LEAST_IDLE and not is_copy):
         return False
+    # Of all the sums that there are, some come near a few rows by chance.
+    if len(places) > 1 and share > _EXACT and len(view.rows) < _MANY_ROWS:
+        return False
     witnesses, total = _witnesses(view, accused - view.allies(places)), view.values[:, places].sum(axis=1)
     is_event = all(_EVENT_NAME.search(view.samples.features[view.columns[each]].name) for each in places)
     if len(total) < 2 * (witnesses.shape[1] + len(places) + view.power.shape[1]):
-        # Too few rows to hear every witness. Of all the sums that there are, some come near by chance.
+        # Too few rows to hear every witness.
         if is_event or is_copy or len(places) > 1:
             return (is_copy or share < _EXACT**2) and not is_event
         misfit = view.misfits[:, places[0]]

@@ -14,7 +14,7 @@ from collector.dataset.schema import Run
 from collector.errors import InputError
 from collector.findings import Note
 from collector.modeling.auto.physics import Physics, design
-from collector.modeling.conditions import SUPPLIES, SUPPLY_SLACK, conditions_of
+from collector.modeling.conditions import MACHINE, SUPPLIES, SUPPLY_SLACK, conditions_of
 from collector.modeling.least_squares import products, solve
 from collector.modeling.samples import ROW_FIELDS, Samples
 from collector.options import AnyPath
@@ -109,6 +109,7 @@ def _measured_rifts(parts: Sequence[Samples], present: Sequence[int]) -> Iterato
     values = {key: {each: str(runs[each].sweep.get(key, "not set")) for each in present} for key in keys}
     if all(sensor.leakage is None for number in present for sensor in runs[number].sensors.values()):
         values["host"] = {number: runs[number].host or "unnamed" for number in present}
+    values[MACHINE] = {number: runs[number].machine or "unnamed" for number in present}
     values = {key: kinds for key, kinds in values.items() if len(set(kinds.values())) > 1}
     unseen = [] if parts[0].supplies else [name for name in _STEPS if _varies(parts, name)]
     if not (values or unseen) or not len(samples := _drawn(parts)):
@@ -123,7 +124,7 @@ def _measured_rifts(parts: Sequence[Samples], present: Sequence[int]) -> Iterato
     for key, kinds in values.items():
         codes = np.unique([kinds.get(number, "") for number in range(len(runs))], return_inverse=True)[1]
         kind = codes.astype(np.int32)[samples.run]
-        if _does_harm(samples, line, kind, _HARM_OF_HOSTS if key == "host" else _HARM):
+        if _does_harm(samples, line, kind, _HARM_OF_HOSTS if key in ("host", MACHINE) else _HARM):
             yield Rift(key, kinds)
 
 

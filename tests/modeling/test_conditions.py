@@ -121,6 +121,11 @@ def test_what_the_features_see_or_what_does_no_harm_is_pooled(tmp_path, first, s
     assert not model.notes and not model.holdout.out_of_range_percent > 50
 
 
+def test_a_machine_with_no_name_is_told_from_another_by_its_rows(tmp_path):
+    with pytest.raises(InputError, match=r"machine type \(xeon, unnamed\).*`machines='xeon'`"):
+        train(mixed(tmp_path, {"machine": "xeon"}, {"gain": 2}))
+
+
 def test_one_kind_in_the_holdout_alone_is_refused_too(tmp_path):
     dataset = mixed(
         tmp_path,

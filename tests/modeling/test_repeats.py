@@ -38,6 +38,11 @@ def test_repeats_are_one_workload_however_they_are_spelt(spelling):
     assert joined([label for own in repeats for label in own]) == sorted(repeats)
 
 
+def test_a_plain_name_with_the_mark_of_a_repeat_is_one_workload():
+    labels = ["app_run1", "app_run2", "job-7_run1", "job-7_run2", "job-8_run1", "job-8_run2"]
+    assert joined(labels) == [labels[:2], labels[2:4], labels[4:]]
+
+
 def test_the_first_repeat_may_have_no_mark():
     labels = ["bzip2", "bzip2_1", "fft", "fft (2)", "lu", "lu2", "mg", "mg - Copy"]
     assert joined(labels) == [labels[first : first + 2] for first in (0, 2, 4, 6)]

@@ -83,10 +83,12 @@ class Grouping:
 
     def __init__(self, runs: Sequence[Run]) -> None:
         self._runs = {run.run_id: number for number, run in enumerate(runs)}
-        workloads = _workloads(runs)
+        folders = _program_folders(runs)
+        workloads = _workloads(runs, folders)
         places = {group: number for number, group in enumerate(dict.fromkeys(workloads.values()))}
         self.groups = list(places) if len(places) > 1 else []
         self._workloads = {label: places[group] for label, group in workloads.items() if self.groups}
+        self._of_folder = np.array([self._workloads.get(folders.get(run.run_id, ""), -1) for run in runs])
         loose = [run for run in runs if not (self.groups and run.workload)]
         hosts = sorted({run.host or "" for run in loose})
         self._first_loose = len(self.groups)
@@ -112,6 +114,9 @@ class Grouping:
 
     def groups_of(self, batch: pa.RecordBatch) -> Codes:
         group = codes(batch["workload"], self._workloads)
+        if self._of_folder.max() >= 0:
+            own = self._of_folder[self.runs_of(batch)]
+            group[own >= 0] = own[own >= 0]
         if (loose := group < 0).any():
             run = self.runs_of(batch)[loose]
             if self._hosts is None:
@@ -146,12 +151,22 @@ def programs_behind(labels: Iterable[str]) -> dict[str, str]:
     return programs
 
 
-def _workloads(runs: Sequence[Run]) -> dict[str, Group]:
+def _program_folders(runs: Sequence[Run]) -> dict[str, str]:
+    """By run id. Importing takes fft/run1.csv and lu/run1.csv for one workload on two machines."""
+    folders = {
+        run.run_id: run.machine
+        for run in runs
+        if run.machine and not run.jobs and _REPEAT_MARK.fullmatch(run.workload or "")
+    }
+    return folders if len(set(folders.values())) > 1 else {}
+
+
+def _workloads(runs: Sequence[Run], folders: dict[str, str]) -> dict[str, Group]:
     """Each label's group."""
     members: dict[str, set[str]] = defaultdict(set)
     for run in runs:
-        if run.workload:
-            members[run.workload].update(run.programs or [run.workload])
+        if label := folders.get(run.run_id, run.workload):
+            members[label].update(run.programs or [label])
         for job in run.jobs:
             members[job.workload].update(filter(None, job.workload.split("+")))  # jobs that shared a node
     program = programs_behind(set().union(*members.values()))

@@ -15,6 +15,7 @@ import numpy as np
 from collector.arrays import Doubles, Flags, Indices
 from collector.columns import FREQUENCY, VOLTAGE
 from collector.findings import Note
+from collector.modeling.conditions import is_simulated
 from collector.modeling.least_squares import LEAST_RIDGE, LEAST_SPREAD
 from collector.modeling.samples import Samples
 from collector.units import listed
@@ -45,10 +46,11 @@ class Giveaway:
 
 
 def _suspects(samples: Samples, named: Container[str]) -> list[int]:
-    """What a PMU or a simulator counted has its event on record."""
+    """What a PMU counted has its event on record."""
     unknown = {
         name
         for run in samples.runs
+        if not is_simulated(run)
         for stream in run.counters.values()
         for name, column in stream.columns.items()
         if column.event is None
@@ -60,11 +62,14 @@ def _suspects(samples: Samples, named: Container[str]) -> list[int]:
     ]
 
 
+def _normalised(columns: Doubles) -> Doubles:
+    centred = columns - columns.mean(axis=0)
+    return np.asarray(centred / np.linalg.norm(centred, axis=0).clip(np.finfo(float).tiny))
+
+
 def _unexplained(columns: Doubles, by: Doubles) -> Doubles:
     """What a line on `by` leaves of each column."""
-    by = by - by.mean(axis=0)
-    by /= np.linalg.norm(by, axis=0).clip(np.finfo(float).tiny)
-    columns = columns - columns.mean(axis=0)
+    by, columns = _normalised(by), columns - columns.mean(axis=0)
     return np.asarray(columns - by @ (np.linalg.pinv(by.T @ by, 1e-12, hermitian=True) @ (by.T @ columns)))
 
 
@@ -145,7 +150,8 @@ class _View:
     def matches(self) -> list[list[int]]:
         """The places of each column or sum that is near the target."""
         pool = np.flatnonzero(self.varying)
-        found = [[place] for place in pool.tolist() if self.share([place]) <= _NEAR]
+        misfit, spread = (each.diagonal()[pool] for each in self._products)
+        found = [[place] for place in pool[misfit <= _NEAR * spread].tolist()]
         while len(pool) > 1 and self.share(places := self.closest(pool)) <= _NEAR:
             if len(places) > 1:
                 found.append(places)
@@ -272,8 +278,7 @@ def _is_giveaway(view: _View, places: list[int], accused: set[int]) -> bool:
         # Too few rows to hear every witness.
         if is_event or is_copy or len(places) > 1:
             return (is_copy or share < _EXACT**2) and not is_event
-        misfit = view.misfits[:, places[0]]
-        weight = np.abs(misfit @ witnesses) / witnesses.std(axis=0).clip(np.finfo(float).tiny)
+        weight = np.abs(view.misfits[:, places[0]] @ _normalised(witnesses))
         witnesses = witnesses[:, np.argsort(-weight)[: len(total) // 4]]
     # Where nothing else tells of the power, the data cannot tell a counter from a meter.
     if is_event and _left_by(witnesses, view.power[:, -1], witnesses[:, :0]) > 0.5:

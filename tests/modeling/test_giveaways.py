@@ -132,15 +132,18 @@ def test_a_simulators_counters_stay_though_their_origin_and_names_are_lost(corpu
     assert counters_of(load_samples(machine.imported(tmp_path, tables, counts="rates"))) == names
 
 
-def test_what_a_pmu_counted_is_never_suspected(tmp_path):
+@pytest.mark.parametrize(
+    ("leakage", "also"), [(None, []), ("ungated", ["unknown"])], ids=["PMU", "simulator"]
+)
+def test_what_was_counted_is_never_suspected(tmp_path, leakage, also):
     dataset, edges = Dataset.create(tmp_path), np.arange(121) * 1000 * MS
     table = machine.logged(0)
     with dataset.write(Run(run_id="a")) as writer:
         values = {"counted": table.power_w, "unknown": table.power_w, "c0": table.c0}
         add_counters(writer, edges, values, columns={"counted": Column(event="r01c2")})
-        add_power(writer, edges, table.power_w)
+        add_power(writer, edges, table.power_w, leakage=leakage)
         writer.commit()
-    assert counters_of(load_samples(dataset)) == ["counted", "c0"]
+    assert counters_of(load_samples(dataset)) == ["counted", *also, "c0"]
 
 
 def test_noise_logged_by_pcm_gives_no_good_model(shared_data, tmp_path):

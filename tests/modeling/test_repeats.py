@@ -97,6 +97,12 @@ def test_no_holdout_or_fold_parts_repeats(wattrig, tmp_path, spelling):
     assert set(table.run_id[table.split == "holdout"]) == held
 
 
+def test_repeats_in_a_folder_for_each_program_stay_together(tmp_path):
+    dataset = machine.imported(tmp_path, logs("{}/run{}"))
+    model = train(dataset, "linear", holdout="fft", pool=True)
+    assert (list(model.holdout.workloads), model.holdout.rows) == (["fft"], 3 * 40)
+
+
 @pytest.mark.parametrize("name", ["fft", "fft_run2", "fft_*"])
 def test_a_holdout_takes_every_repeat_of_what_it_names(tmp_path, name):
     model = train(machine.imported(tmp_path, logs("{}_run{}")), "linear", holdout=name)

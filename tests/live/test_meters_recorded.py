@@ -2,7 +2,7 @@
 
 import pytest
 
-from collector.errors import WattrigError
+from collector.errors import InputError, WattrigError
 from collector.live import Host, Settings, record
 from tests.live.helpers import stored
 from tests.rigs import bmc, redfish
@@ -40,3 +40,7 @@ def test_redfish(tmp_path, monkeypatch):
         server.add_chassis("1", Power={"PowerControl": [{"PowerConsumedWatts": 531}]})
         keys = {"kind": "redfish", "address": f"127.0.0.1:{server.server_port}"}
         assert recorded_watts(tmp_path, monkeypatch, **keys, ca_file=tmp_path / "certificate") == {531}
+        assert (server.logins, server.sessions) == ([True], set())
+        server.password = "changed"
+        with pytest.raises(InputError, match="refused"):  # which a recording that reconnects does not retry
+            recorded_watts(tmp_path / "refused", monkeypatch, **keys, fingerprint=server.fingerprint)

@@ -67,7 +67,7 @@ def _sensor_record(number, name, unit):
 
 
 @contextmanager
-def ipmi_sim(folder, sensors, port=None):
+def ipmi_sim(folder, sensors, port=None, password=PASSWORD):
     """`sensors` are (name, unit, value); a value of None is a sensor with no reading."""
     if not shutil.which("ipmi_sim"):
         pytest.skip("ipmi_sim, from OpenIPMI, is not installed")
@@ -76,7 +76,7 @@ def ipmi_sim(folder, sensors, port=None):
     (folder / "lan.conf").write_text(
         f'name "test"\nset_working_mc 0x20\n'
         f"startlan 1\naddr 127.0.0.1 {port}\npriv_limit admin\n{levels}\nguid {'5a' * 16}\nendlan\n"
-        f'user 2 true "{USER}" "{PASSWORD}" user 30 md5\n'
+        f'user 2 true "{USER}" "{password}" user 30 md5\n'
     )
     commands = ["mc_setbmc 0x20", "mc_add 0x20 0 no-device-sdrs 1 1 0 0x9f 1 1", "sel_enable 0x20 16 0x0a"]
     for number, (name, unit, value) in enumerate(sensors, 1):

@@ -6,6 +6,7 @@ import re
 import time
 from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
 
+from collector.agent.channel import WrongInput
 from collector.domains import DOMAINS
 
 Channel = Tuple[str, int]  # domain and index
@@ -75,6 +76,10 @@ class MeterError(Exception):
 
 class AbsentError(MeterError):
     """The machine has no such meter."""
+
+
+class LoginError(MeterError, WrongInput):
+    """Never to be tried again, since refused logins lock the account."""
 
 
 class SilentError(MeterError):

@@ -6,7 +6,7 @@ import shutil
 import time
 from typing import List
 
-from collector.agent.meters import AbsentError, MeterError, MeterSpec
+from collector.agent.meters import AbsentError, LoginError, MeterError, MeterSpec
 from collector.agent.meters.child import Child, ChildError
 
 IPMITOOL_KEYS = ("address", "user", "password_env", "timeout", "cipher")
@@ -14,6 +14,8 @@ IPMITOOL_KEYS = ("address", "user", "password_env", "timeout", "cipher")
 _DEVICES = ("dev/ipmi0", "dev/ipmi/0", "dev/ipmidev/0")
 _CIPHERS = (17, 3)  # strongest first; left to itself, ipmitool can probe for ten seconds on every call
 _AS_USER = ("-L", "USER")  # all that a monitoring account may have, and on most BMCs enough
+_GREETING = ("-v", "raw", "6", "1")  # Get Device ID. Only with -v does ipmitool say why a login fails.
+_REFUSED = re.compile("RAKP 2 HMAC is invalid|unauthorized name")
 _END = "end-of-answer"
 _LONGEST_IDLE_S = 30  # BMCs drop a session after about a minute
 
@@ -29,7 +31,8 @@ class Ipmitool:
             raise MeterError("ipmitool is not installed.", "Install it, as with: sudo apt install ipmitool")
         self._argv = [program]
         self._last_answer = 0.0
-        self._may_escalate = bool(spec.address)
+        self._may_escalate = self._logs_in = bool(spec.address)
+        self._has_hung_up = self._is_refused = False
         self._child = Child({"IPMITOOL_PASSWORD": spec.password})
         if spec.address:
             self._connect(spec)
@@ -37,17 +40,18 @@ class Ipmitool:
     def _connect(self, spec: MeterSpec) -> None:
         lan = [*self._argv, "-I", "lanplus", *_host_options(spec.address), "-E", "-N", "1", "-R", "2"]
         lan += ["-U", spec.user] if spec.user else []
+        is_refused = False
         for cipher in [spec.cipher] if spec.cipher else _CIPHERS:
             self._argv = [*lan, "-C", str(cipher), *_AS_USER]
             try:
-                self.run("raw", "6", "1")  # Get Device ID
+                self.run(*_GREETING)
                 return
             except ChildError as error:
                 cause = error
-        raise MeterError(
-            f"Cannot log in to {self.where}: {cause}.",
-            "Check its address, user, password and cipher; ipmitool cannot tell these apart.",
-        )
+                is_refused |= bool(_REFUSED.search(str(error)))
+        if is_refused:
+            raise LoginError(f"Cannot log in to {self.where}: it refused.", "Check its user and password.")
+        raise MeterError(f"Cannot log in to {self.where}: {cause}.", "Check its address and cipher.")
 
     def run(self, *arguments: str, patience: float = 1) -> str:
         try:
@@ -66,6 +70,8 @@ class Ipmitool:
 
     def poll(self, command: str, *options: str) -> str:
         """Run `command` in a session that stays open: a login for each reading would fill the BMC's log."""
+        if self._has_hung_up and self._logs_in:
+            self._try_login()
         child, asked = self._child, time.monotonic()
         if child.has_ended or asked - self._last_answer > _LONGEST_IDLE_S:
             child.start([*self._argv, *options, "exec", "/dev/stdin"], listens=True)
@@ -79,8 +85,20 @@ class Ipmitool:
         self._last_answer = time.monotonic()
         return child.output.decode(errors="replace").partition(_END)[0]
 
+    def _try_login(self) -> None:
+        """One that is refused is never repeated, since that locks the account."""
+        if self._is_refused:
+            raise ChildError("the login was refused")
+        try:
+            self._child.run([*self._argv, *_GREETING], self.timeout_s)
+        except ChildError as error:
+            self._is_refused = bool(_REFUSED.search(str(error)))
+            raise
+        self._has_hung_up = False
+
     def hang_up(self) -> None:
         """After a poll that gave nothing, since the BMC may have dropped the session."""
+        self._has_hung_up = True
         self._child.stop()
 
     def close(self) -> None:

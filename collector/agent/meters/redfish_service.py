@@ -10,8 +10,7 @@ import ssl
 from typing import Any, Dict, NamedTuple, Optional, Tuple, Union
 from urllib.parse import quote, urljoin, urlsplit
 
-from collector.agent.channel import WrongInput
-from collector.agent.meters import MeterError, MeterSpec
+from collector.agent.meters import LoginError, MeterError, MeterSpec
 
 Key = Union[str, int]
 
@@ -28,10 +27,6 @@ _CHECK = "Check its address, and that it offers Redfish."
 
 class ResourceError(MeterError):
     """The service is there, but one of its resources is broken."""
-
-
-class LoginError(MeterError, WrongInput):
-    """Never to be tried again, since refused logins lock the account."""
 
 
 class _Answer(NamedTuple):
@@ -74,7 +69,7 @@ class _Origin:
             for _ in range(_MOST_REDIRECTS):
                 try:
                     answer = self._exchange(method, target, headers, body)
-                except ConnectionError:  # BMCs drop idle connections without a word
+                except (ConnectionError, ssl.SSLError):  # BMCs drop idle connections without a word
                     self._connection.close()
                     answer = self._exchange(method, target, headers, body)
                 if answer.status not in _MOVED:
@@ -188,7 +183,7 @@ class Service:
         """With a session where one is to be had: otherwise each request is a login, in the BMC's log too."""
         user, password = self._spec.user, self._spec.password
         root = self._origin.ask("GET", _ROOT, {})
-        sessions = "" if root.status in (401, 403) else link(self._resource(_ROOT, root), "Links", "Sessions")
+        sessions = link(self._resource(_ROOT, root), "Links", "Sessions") if root.status == 200 else ""
         if sessions.startswith("/"):
             body = json.dumps({"UserName": user, "Password": password}).encode()
             answer = self._origin.ask("POST", sessions, {"Content-Type": "application/json"}, body)

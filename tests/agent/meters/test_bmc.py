@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from collector.agent.meters import AbsentError, MeterError, MeterSpec, choose, ipmi, open_meters
+from collector.agent.meters import AbsentError, LoginError, MeterError, MeterSpec, choose, ipmi, open_meters
 from tests.rigs.bmc import DEGREES, PASSWORD, WATTS, dcmi_responder, ipmi_sim
 from tests.rigs.sysfs import write
 
@@ -109,9 +109,20 @@ def test_the_cipher_suite_is_found(simulated, opened):
 
 
 def test_a_wrong_password(simulated, opened):
-    with pytest.raises(MeterError, match="Cannot log in") as caught:
+    with pytest.raises(LoginError, match=r"Cannot log in.*refused") as caught:
         opened(simulated.spec("ipmi", password="mistaken"))
     assert "mistaken" not in str(caught.value)
+
+
+def test_a_password_that_changes_is_not_tried_again_and_again(tmp_path, opened, in_band):
+    calls, sensors = tmp_path / "calls", [("Sys Power", WATTS, 100)]
+    in_band(f'echo >> {calls}; exec {shutil.which("ipmitool")} "$@"')
+    with ipmi_sim(tmp_path, sensors) as bmc:
+        meter = opened(bmc.spec("ipmi"))
+    calls.unlink()
+    with ipmi_sim(tmp_path, sensors, bmc.port, password="changed"):
+        assert [meter.read() for _ in range(6)] == [[None]] * 6
+    assert calls.read_text().count("\n") == 2  # the session, and the call that asks why it failed
 
 
 def test_a_bmc_without_dcmi(simulated, opened):

@@ -1,13 +1,14 @@
-"""Real Slurm daemons for one test module, in namespaces of their own so that they listen only on loopback."""
+"""A real Slurm of three nodes, in namespaces of its own so that it listens only on loopback."""
 
 import os
 import shutil
 import subprocess
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.live.sshd import wait_until
@@ -19,24 +20,24 @@ CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
 SlurmUser=root
 AuthInfo=socket={folder}/munge.sock
 StateSaveLocation={folder}/state
-SlurmdSpoolDir={folder}/spool
+SlurmdSpoolDir={folder}/spool/%n
 SlurmctldPidFile={folder}/controller.pid
-SlurmdPidFile={folder}/node.pid
+SlurmdPidFile={folder}/%n.pid
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
 ReturnToService=2
-MaxArraySize=3
+MaxArraySize=5
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
-SchedulerParameters=batch_sched_delay=0,sched_interval=1,sched_min_interval=0
+SchedulerParameters=batch_sched_delay=0,sched_interval=1,sched_min_interval=0,max_array_tasks=3
 SlurmdParameters=config_overrides
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
-NodeName=localhost NodeAddr=127.0.0.1 CPUs=4 RealMemory=8000
-PartitionName=main Nodes=localhost Default=YES PriorityTier=1
-PartitionName=scavenger Nodes=localhost PriorityTier=1 PreemptMode=CANCEL
-PartitionName=urgent Nodes=localhost PriorityTier=2 PreemptMode=OFF
+NodeName=n[1-3] NodeHostname=localhost NodeAddr=127.0.0.1 Port=[17001-17003] CPUs=4 RealMemory=8000
+PartitionName=main Nodes=ALL Default=YES PriorityTier=1
+PartitionName=scavenger Nodes=ALL PriorityTier=1 PreemptMode=CANCEL
+PartitionName=urgent Nodes=ALL PriorityTier=2 PreemptMode=OFF
 """
 
 # Slurm resolves no address at all on a machine that has only 127.0.0.1.
@@ -48,10 +49,10 @@ munged -F -f --key-file="$PWD/munge.key" --socket="$PWD/munge.sock" --pid-file="
     --seed-file="$PWD/munge.seed" & munge=$!
 until [ -S munge.sock ]; do sleep 0.1; done
 slurmctld -D -c & controller=$!
-slurmd -D -N localhost & node=$!
+for name in n1 n2 n3; do mkdir spool/$name; slurmd -D -N $name & nodes="$nodes $!"; done
 touch started
 read -r _ || true
-kill $node $controller; wait $node $controller || true; kill $munge; wait
+kill $nodes $controller || true; wait $nodes $controller || true; kill $munge; wait
 """
 
 
@@ -59,12 +60,32 @@ kill $node $controller; wait $node $controller || true; kill $munge; wait
 class Cluster:
     prefix: list[str]  # runs a command beside the daemons
     env: dict[str, str]
+    folder: Path
 
     def __call__(self, *argv):
         return subprocess.run([*self.prefix, *argv], env=self.env, capture_output=True, text=True).stdout
 
     def in_flight(self, *options):
         return self("squeue", "--noheader", "--array", "--format=%i", *options).split()
+
+    def node_of(self, pid):
+        return psutil.Process(pid).environ()["SLURMD_NODENAME"]
+
+    def release(self, job):
+        """Slurm holds a requeued job back for two minutes."""
+        wait_until(lambda: job in self.in_flight("--states=pending"))
+        self("scontrol", "update", f"JobId={job}", "StartTime=now")
+
+    def kill_node_of(self, pid):
+        """Its daemon and the job die at once and without a word, as in a power cut."""
+        node = self.node_of(pid)
+        step = next(each for each in psutil.Process(pid).parents() if each.name() == "slurmstepd")
+        daemon = psutil.Process(int((self.folder / f"{node}.pid").read_text()))
+        for process in [daemon, step, *step.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        # The controller would do this itself after SlurmdTimeout.
+        self("scontrol", "update", f"NodeName={node}", "State=DOWN", "Reason=silent")
 
 
 @contextmanager
@@ -84,8 +105,8 @@ def start_cluster():
             argv, cwd=folder, env=env, stdin=subprocess.PIPE, stdout=log, stderr=log
         ) as daemons:
             wait_until(Path(folder, "started").exists)
-            cluster = Cluster(["nsenter", f"--target={daemons.pid}", "--net", "--uts"], env)
-            wait_until(lambda: "idle\n" in cluster("sinfo", "--noheader", "--format=%t"))
+            cluster = Cluster(["nsenter", f"--target={daemons.pid}", "--net", "--uts"], env, Path(folder))
+            wait_until(lambda: cluster("sinfo", "--noheader", "--format=%t %D") == "idle 3\n")
             try:
                 yield cluster
             finally:

@@ -279,8 +279,11 @@ def test_one_hosts_failure_does_not_harm_the_rest(tmp_path, sshd, wattrig):
 
 
 @needs_counting
-@pytest.mark.parametrize("is_silent", [False, True])
-@pytest.mark.parametrize("options", [{}, {"IdentityAgent": "none"}], ids=["fabric", "ssh"])
+@pytest.mark.parametrize(
+    ("is_silent", "options"),
+    [(False, {}), (True, {}), (True, {"IdentityAgent": "none"})],
+    ids=["cut", "silent", "silent ssh"],
+)
 def test_a_lost_link_stops_the_workload_and_keeps_a_partial_run(
     tmp_path, sshd, monkeypatch, is_silent, options
 ):

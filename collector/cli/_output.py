@@ -19,6 +19,7 @@ _FLAGS = {
     "machines": "--machine",
     "hosts": "--host",
     "sensors": "--sensor",
+    "frequencies_mhz": "--frequency",
     "frequency_mhz": "--frequency",
     "reference_mhz": "--reference",
     "voltage_v": "--voltage",

@@ -150,7 +150,7 @@ def _filter(kept: Sequence[Run], others: Sequence[Run], dataset: AnyPath) -> str
         if names := apart(*([getattr(run, field) for run in runs] for runs in (kept, others))):
             return f"`machines={names[0]!r}`" if len(names) == 1 else f"`machines=` {_all(names, ',')}"
     if len(names := apart(*([_steady(run, FREQUENCY) for run in runs] for runs in (kept, others)))) == 1:
-        return f"`frequency_mhz='{float(names[0]):g}MHz'`"
+        return f"`frequencies_mhz='{float(names[0]):g}MHz'`"
     filters = [run.run_id for run in others]
     for key in others[0].sweep:
         if names := apart(*([run.sweep.get(key) for run in runs] for runs in (others, kept))):
@@ -171,7 +171,7 @@ def _refusal(rift: Rift, runs: Sequence[Run], dataset: AnyPath) -> InputError:
         others = [runs[number] for number, kind in rift.kinds.items() if kind != kinds[0]]
         remedies.append(f"To keep one kind ({kinds[0]}), use {_filter(kept, others, dataset)}.")
     elif rift.feature == FREQUENCY:
-        remedies.append("To keep one kind, use `frequency_mhz=`.")
+        remedies.append("To keep one kind, use `frequencies_mhz=`.")
     which = f" ({listed(kinds)})" if len(kinds) > 1 else ""
     return InputError(
         f"The rows differ in {rift.cause}{which}, which changes power in a way that the features cannot see, "

@@ -48,7 +48,7 @@ def _load(machine: StudiedMachine) -> Samples:
     if len(np.setdiff1d(frequency_levels(samples), UNKNOWN_MHZ)) < 2:
         raise InputError(
             "The runs have fewer than two known frequencies. "
-            "Sweep frequency_mhz in the campaign, or import a table with `frequency=`."
+            "Give the campaign several `frequencies`, or import a table with `frequency=`."
         )
     first, *others = samples.features
     if not asked or not (len(others) == 2 or [each.per for each in others] == [first.per]):

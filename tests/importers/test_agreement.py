@@ -185,3 +185,7 @@ def test_a_row_of_sums_is_known_in_any_language(load, rest):
 
 def test_subtotals_are_no_workloads(load):
     assert len(load(BENCHMARKS + "Total,35,1900\nep,4,80\nTotal,4,80\n").runs) == 4
+
+
+def test_nor_is_a_row_of_sums_a_row_where_none_has_a_name(load):
+    assert watts(load("time_s,energy_j\n10,500\n20,1200\n5,200\n35,1900\n")) == [50, 60, 40]

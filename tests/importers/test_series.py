@@ -131,3 +131,9 @@ def test_so_are_meters_with_names_of_their_own(load):
 def test_and_a_column_for_each_node(load):
     rows = load(table("Time,node01 power,node02 power", lambda n: (MARCH_14 + n, "950 W", "1100 W"))).frame()
     assert rows.groupby("host").power_w.mean().to_dict() == {"node01": 950, "node02": 1100}
+
+
+def test_cpus_numbered_with_a_point_and_a_reading_that_is_lost(load):
+    text = table("time,cpu,pkg_w", lambda n: (1 + n // 4, float(n % 4), 0 if n % 4 else "" if n == 8 else 60))
+    loaded = load(text)
+    assert (loaded.stored_joules(), loaded.frame().power_w.dropna().tolist()) == (240, [60] * 4)

@@ -164,6 +164,13 @@ def is_numeric(column: pa.Array) -> bool:
     return bool(pa.types.is_integer(column.type) or pa.types.is_floating(column.type))
 
 
+def is_whole(column: pa.Array) -> bool:
+    """Integers, also if they were written as `3.0`."""
+    if not pa.types.is_floating(column.type):
+        return bool(pa.types.is_integer(column.type))
+    return bool(pc.all(pc.and_(pc.is_finite(column), pc.equal(pc.floor(column), column))).as_py())
+
+
 def as_array(column: pa.Array) -> Array:
     """Integers stay exact unless some are missing; what is missing or infinite is NaN."""
     values: Array = column.to_numpy(zero_copy_only=False)

@@ -128,10 +128,12 @@ def without_summaries(
     if not (power := roles.power):
         return piece
     is_summary = np.zeros(len(piece), bool)
+    if not roles.time:
+        is_summary = _closing_sums(piece, roles.workload)
     if roles.workload and not roles.time:
         is_named = pc.match_substring_regex(piece[roles.workload].cast(pa.string()), f"(?i)^({TOTAL}):?$")
-        is_summary = pc.fill_null(is_named, False).to_numpy() | _closing_sums(piece, roles.workload)
-        ledger.leave_out(is_summary.sum(), "summing up the others")
+        is_summary |= pc.fill_null(is_named, False).to_numpy()
+    ledger.leave_out(is_summary.sum(), "summing up the others")
     stated = re.fullmatch(r"\d+(\.\d*)?", str(total_row.get(power.name)).strip())
     if stated and power.is_energy and not power.is_total and not roles.core and not is_summary.any():
         joules = np.nansum(numbers_of(piece, power.name))
@@ -143,7 +145,7 @@ def without_summaries(
     return piece.filter(~is_summary) if is_summary.any() else piece
 
 
-def _closing_sums(piece: pa.Table, workload: str) -> Array:
+def _closing_sums(piece: pa.Table, workload: str | None) -> Array:
     """The last rows, if they hold the sums of all before them, and perhaps the means."""
     names = [name for name in piece.column_names if is_numeric(piece[name])][:_COLUMNS_TO_ADD_UP]
     cells = np.stack([numbers_of(piece, name) for name in names], axis=1).astype(np.float64)
@@ -151,7 +153,8 @@ def _closing_sums(piece: pa.Table, workload: str) -> Array:
         sums, last = np.nansum(cells[:rows], axis=0), cells[rows:]
         is_sum, is_mean = (np.isclose(last, it, rtol=_ROUNDED / 3) for it in (sums, sums / rows))
         # A row that has a name may equal the mean, or in one column the sum, by chance.
-        is_sure = (is_sum & (sums > 0)).sum(axis=1).max() > 1 or not piece[workload][rows:].drop_null()
+        is_unnamed = workload and not piece[workload][rows:].drop_null()
+        is_sure = is_unnamed or (is_sum & (sums > 0)).sum(axis=1).max() > 1
         if is_sure and (is_sum | is_mean | np.isnan(last)).all():
             return np.arange(len(piece)) >= rows
     return np.zeros(len(piece), bool)

@@ -10,7 +10,7 @@ from collector.arrays import Array
 from collector.dataset.schema import Scope
 from collector.errors import InputError
 from collector.importers.cells.dates import is_time_of_day, unix_unit
-from collector.importers.cells.numbers import as_array
+from collector.importers.cells.numbers import as_array, is_whole
 from collector.importers.cells.units import UNITS, Quantity, Unit, stated_unit
 from collector.importers.ledger import Ledger
 from collector.importers.meaning.header import Header
@@ -141,10 +141,10 @@ def frame_roles(header: Header, options: ImportOptions, ledger: Ledger) -> Roles
     if time and not duration_spec and not time.start:
         _check_not_lengths(header, time.name, workload)
     core = header.label(options.core, _CORE) if options.core else _likely_core(header, time)
-    if core and (time is None or not pa.types.is_integer(header.rows[core].type)):
+    if core and (time is None or not is_whole(header.rows[core])):
         raise InputError(f"A row per core needs a time column, and whole numbers in {core!r}.")
     socket = header.label(None, _SOCKET) if core else None
-    is_socket = socket and socket != core and pa.types.is_integer(header.rows[socket].type)
+    is_socket = socket and socket != core and is_whole(header.rows[socket])
     return Roles(duration, time, workload, core, host, socket if is_socket else None)
 
 
@@ -231,8 +231,13 @@ def _check_not_lengths(header: Header, name: str, workload: str | None) -> None:
     rows = header.rows[:1000]
     if not workload or _is_dated(header, name) or not 1 < len(rows) == len(rows[workload].unique()):
         return
-    steps = np.diff(as_array(rows[name]), prepend=0)
-    if not re.search(r"stamp|end|epoch", words(name)) and steps[0] > 0 and np.ptp(steps) > 0.1 * steps.max():
+    steps = np.diff(as_array(rows[name].drop_null()), prepend=0)
+    if (
+        not re.search(r"stamp|end|epoch", words(name))
+        and len(steps)
+        and steps[0] > 0
+        and np.ptp(steps) > 0.1 * steps.max()
+    ):
         raise InputError(
             f"{name!r} could be how long each benchmark took, or when it ended. Say which with "
             f"`duration={name!r}` or `duration='none'`."
@@ -293,7 +298,7 @@ def _could_be_clock(header: Header, name: str) -> bool:
     if _LENGTH.search(words(name)) or words(name) == "epoch":
         return False
     if is_stamp and _keeps_rising(-steps):  # the newest row is first
-        return _is_steady(-steps)
+        return len(steps) > 3 and _is_steady(-steps)
     return _keeps_rising(steps) and (is_stamp or _is_steady(steps))
 
 
@@ -307,9 +312,9 @@ def _clock_of_numbers(header: Header, name: str) -> Clock:
     step = float(np.median(steps[steps > 0])) if (steps > 0).any() else 0
     if _SPREADSHEET_DAYS[0] < header.median(name) < _SPREADSHEET_DAYS[1] and 0 < step < 0.001:
         return Clock(name, "excel", assumed=Assumed(f"{name!r} was read as a spreadsheet's dates."))
-    is_whole = pa.types.is_integer(header.rows[name].type)
+    is_count = pa.types.is_integer(header.rows[name].type)
     is_time = (header.quantity(name) == "time" and words(name) != "epoch") or re.fullmatch(END, words(name))
-    if step >= 10 or (is_whole and not is_time):
+    if step >= 10 or (is_count and not is_time):
         doubt = (
             f"Column {name!r} states no unit, and goes up in steps of {step:g}. Give one of s, ms, us, ns or "
             f"excel, as in `time={name + ':ms'!r}`, or use `time='none'`."
@@ -339,8 +344,9 @@ def _likely_core(header: Header, time: Clock | None) -> str | None:
     """`cpu` may also be a utilisation. The numbers of cores or sockets come with each time stamp once."""
     rows = header.rows[:200_000]
     for name in (header.label(None, _CORE), header.label(None, _SOCKET)):
-        if time and name and pa.types.is_integer(rows[name].type):
+        if time and name and is_whole(rows[name]):
             stamps, cores = len(rows[time.name].unique()), len(rows[name].unique())
-            if cores == 1 or len(rows) >= stamps * max(1.5, cores / 2):
+            is_only_core = cores == 1 and pa.types.is_integer(rows[name].type)
+            if is_only_core or len(rows) >= stamps * max(1.5, cores / 2):
                 return name
     return None

@@ -9,7 +9,7 @@ import pyarrow as pa
 from collector.arrays import Array
 from collector.errors import InputError
 from collector.importers.cells.dates import NO_TIME
-from collector.importers.cells.numbers import numbers_of
+from collector.importers.cells.numbers import is_whole, numbers_of
 from collector.importers.cells.shape import MAX_COLUMNS
 from collector.importers.ledger import Ledger, quoted
 from collector.importers.meaning import quantities
@@ -100,7 +100,7 @@ def series_keys(header: Header, options: ImportOptions, reader: StampReader) -> 
 
 def _could_be_key(header: Header, name: str) -> bool:
     is_named = any(pattern.fullmatch(words(name)) for pattern in (_DEVICE, _METRIC, _EITHER))
-    return is_named and not pa.types.is_floating(header.rows[name].type)
+    return is_named and (name not in header.numeric or is_whole(header.rows[name]))
 
 
 def _names_metrics(header: Header, name: str) -> bool:
@@ -210,7 +210,7 @@ def _series(header: Header, keys: SeriesKeys, rows: Array) -> _Series:
             )
             return f"gpu {cell}" if is_gpu and not str(cell).lower().startswith("gpu") else str(cell or "")
         is_gpu = name in keys.devices and _EITHER.fullmatch(words(name)) and _has_gpus(header)
-        return f"{'gpu' if is_gpu else words(name).partition(' ')[0]}{cell}"
+        return f"{'gpu' if is_gpu else words(name).partition(' ')[0]}{int(cell)}"
 
     return _Series(
         rows, " ".join(map(label, keys.devices)).strip(), " ".join(map(label, keys.metrics)).strip()

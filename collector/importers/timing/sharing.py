@@ -20,6 +20,11 @@ def on_its_domain(
     if not (scope == "cpu" or (scope == "socket" and domain in ("node", "platform"))):
         return rows, domain
     (readings,) = rows.values.values()
+    if domain != "node" and (readings > 0).any():
+        # A CPU that never has a reading carries none: its 0 must not stand in for one that is lost.
+        carries = np.bincount(rows.index, readings > 0) > 0
+        readings = np.where(carries[rows.index], readings, np.nan)
+        rows = replace(rows, values=dict.fromkeys(rows.values, readings))
     is_of_socket = scope == "cpu" and domain_named(domain).level == "socket"
     if is_of_socket and sockets is not None and (shared := _once(rows, sockets, readings)):
         return shared, domain

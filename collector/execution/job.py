@@ -19,7 +19,7 @@ def _outcome(pickled_call: bytes) -> bytes:
         return pickle.dumps(error)
     except Exception:
         sys.stderr.write(report := traceback.format_exc())
-        return pickle.dumps(TaskLost(f"Its job failed: {quote(report.splitlines()[-1])}"))
+        return pickle.dumps(TaskLost(f"Its job failed: {quote(report.splitlines()[-1]).rstrip('.')}."))
 
 
 def main() -> None:

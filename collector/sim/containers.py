@@ -57,6 +57,12 @@ def container_prefix(image: str, folder: Path, read_only: Sequence[Path]) -> lis
     return [sys.executable, "-P", __file__, f"--image={image}", f"--folder={folder}", *mounts, "--"]
 
 
+def _our_ids(client: "docker.DockerClient") -> str:
+    """In a rootless daemon's containers its owner is root, and every other id is a stranger outside."""
+    is_rootless = "name=rootless" in (client.info().get("SecurityOptions") or ())
+    return "0:0" if is_rootless else f"{os.getuid()}:{os.getgid()}"
+
+
 def run_in_container(image: str, folder: Path, read_only: Sequence[Path], argv: Sequence[str]) -> int:
     from docker.errors import NotFound
     from docker.types import Mount
@@ -73,7 +79,8 @@ def run_in_container(image: str, folder: Path, read_only: Sequence[Path], argv: 
                 list(argv),
                 name=name,
                 entrypoint=[],
-                user=f"{os.getuid()}:{os.getgid()}",
+                user=_our_ids(client),
+                userns_mode="host",  # a daemon that remaps users would make ours a stranger to the folder
                 working_dir=str(folder),
                 environment=environment,
                 mounts=mounts + [Mount(path, path, type="bind") for path in writable],

@@ -357,7 +357,7 @@ def sudo_rig(monkeypatch):
     tools = all(map(shutil.which, ("sudo", "unshare", "openssl")))
     if os.geteuid() or not (SSHD and tools and os.path.exists("/usr/bin/python3")):
         pytest.skip("needs root, sshd, sudo, unshare, openssl and /usr/bin/python3")
-    with tempfile.TemporaryDirectory() as name:
+    with tempfile.TemporaryDirectory(dir="/tmp") as name:  # TMPDIR may be closed to other users
         folder = Path(name)
         folder.chmod(0o755)
         hashed = subprocess.run(["openssl", "passwd", "-6", "-stdin"], input=b"open sesame", stdout=-1).stdout

@@ -189,3 +189,30 @@ def test_subtotals_are_no_workloads(load):
 
 def test_nor_is_a_row_of_sums_a_row_where_none_has_a_name(load):
     assert watts(load("time_s,energy_j\n10,500\n20,1200\n5,200\n35,1900\n")) == [50, 60, 40]
+
+
+def test_a_last_reading_that_repeats_its_stamp_is_not_lost(load):
+    text = table("time,energy_uj", lambda n: (MARCH_14 + min(n, 18) * 2, 10**9 + n * 10**6))
+    assert load(text).stored_joules() == pytest.approx(19)
+
+
+def test_a_range_that_the_table_states(load):
+    text = table(
+        "time,energy_uj,max_energy_range_uj",
+        lambda n: (MARCH_14 + n, 2 * 10**8 * n % 1_777_000_000, 1_777_000_000),
+    )
+    assert watts(load(text)) == pytest.approx([200] * 19)
+
+
+def test_a_duration_that_energy_bears_out_makes_counts_amounts(load):
+    text = table(
+        "app,power_w,energy_j,time_s,cycles",
+        lambda n: (f"b{n}", 50, 50 * SECONDS[n], SECONDS[n], 7 * SECONDS[n]),
+        6,
+    )
+    assert load(text).frame().cycles.tolist() == [7] * 6
+
+
+def test_quartiles_are_a_footer_and_loads_are_not(load):
+    assert load("time,watts\n1,50\n2,50\nmean,50\nmin,50\n25%,50\nmax,50\n").stored_joules() == 100
+    assert watts(load("load,watts\n0%,10\n25%,20\n50%,30\n75%,40\n")) == [10, 20, 30, 40]

@@ -267,3 +267,16 @@ def test_a_record_on_each_line(load, line):
 def test_a_table_below_lines_of_key_and_value(load):
     above = "".join(f"Channel: {n}\nRange: auto\n" for n in range(4))
     assert watts(load(above + "time,watts\n1,5\n2,6\n")) == [5, 6]
+
+
+def test_pcm_on_one_socket(load):
+    header = "System;;;Proc Energy (Joules);\nTime;IPC;Proc Energy (Joules);SKT0;\n"
+    assert watts(load(header + "13:52:31.359;0.5;2.37;2.37;\n13:52:32.359;0.6;2.1;2.1;\n")) == [2.37, 2.1]
+
+
+@pytest.mark.parametrize("labels", [{}, {"instance": "n01"}])
+def test_a_query_whose_result_has_no_name(load, labels):
+    text = query(
+        {"metric": labels, "values": [[MARCH_14, "200"], [MARCH_14 + 15, "NaN"], [MARCH_14 + 30, "202"]]}
+    )
+    assert watts(load(text, "query.json", power="value")) == [200, 202]

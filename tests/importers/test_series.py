@@ -137,3 +137,11 @@ def test_cpus_numbered_with_a_point_and_a_reading_that_is_lost(load):
     text = table("time,cpu,pkg_w", lambda n: (1 + n // 4, float(n % 4), 0 if n % 4 else "" if n == 8 else 60))
     loaded = load(text)
     assert (loaded.stored_joules(), loaded.frame().power_w.dropna().tolist()) == (240, [60] * 4)
+
+
+def test_busy_cpus_that_draw_nothing_show_that_the_power_is_the_packages(load):
+    loaded = load(
+        table("time,cpu,instructions,power_w", lambda n: (1 + n // 4, n % 4, 5, 0 if n % 4 else 60))
+    )
+    assert loaded.runs[0].sensors["table"].summary.series == {"package:total": [0]}
+    assert loaded.stored_joules() == 300

@@ -34,6 +34,7 @@ _MOST_FOOTER_ROWS = 50
 _DURATION = re.compile(r"duration|run[ _]?time|wall[ _]?time|elapsed", re.IGNORECASE)
 _REMARK = re.compile(r"(?s)(?!.*\d:\d\d:\d).*[A-Za-z]{2}.*")
 TOTAL = r"(grand |sub)?totals?|sum|overall"
+_QUARTILE = r"25%|50%|75%"
 _AVERAGE = r"average|avg|mean"
 _STATISTIC = rf"{TOTAL}|{_AVERAGE}|geo ?mean|median|min(imum)?|max(imum)?|st(d|andard)[ .]?(dev\w*)?|count"
 
@@ -178,12 +179,16 @@ class TableFile:
         labels: list[str] = []
         for n in range(1, min(cells.num_rows, _MOST_FOOTER_ROWS) + 1):
             label = str(next(filter(None, (column[-n].as_py() for column in cells.columns)), ""))
-            if not re.fullmatch(rf"({_STATISTIC}|summary)([ :].*)?", label := label.strip().lower()):
+            if not re.fullmatch(
+                rf"({_STATISTIC}|summary|{_QUARTILE})([ :].*)?", label := label.strip().lower()
+            ):
                 break
             labels.append(label)
+        while labels and re.fullmatch(_QUARTILE, labels[-1]):  # with no statistic above, it is a load
+            labels.pop()
         # A benchmark may be called `max` or `count`, and every row of a long table `total power`.
         is_sure = any(re.fullmatch(rf"({TOTAL}|{_AVERAGE})([ :].*)?", label) for label in labels)
-        if len(set(labels)) < len(labels) or len(labels) == cells.num_rows:
+        if len(set(labels)) < len(labels) or 0 < len(labels) == cells.num_rows:
             labels, is_sure = labels[:1], bool(re.fullmatch(rf"({TOTAL}|{_AVERAGE}):?", labels[0]))
         if not is_sure and len(labels) < 2:
             return cells

@@ -1,5 +1,6 @@
 """Tables of counters and power, with a row per interval or per interval and core."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
@@ -16,7 +17,6 @@ from collector.dataset.schema import Column, Run, Sensor, Stream
 from collector.errors import InputError
 from collector.importers.cells.delimited import TableFile
 from collector.importers.cells.numbers import numbers_of
-from collector.importers.cells.units import Unit
 from collector.importers.ledger import Ledger, quoted
 from collector.importers.meaning import agreement, quantities
 from collector.importers.meaning.columns import describe_columns
@@ -27,12 +27,13 @@ from collector.importers.meaning.totals import differences
 from collector.importers.options import NONE, ImportOptions
 from collector.importers.timing.grid import Grid
 from collector.importers.timing.placing import Placer, Placing, StampReader, survey
-from collector.importers.timing.series import by_host, host_columns, series_keys, stacked_unit, widened
+from collector.importers.timing.series import with_series_apart
 from collector.importers.timing.sharing import on_its_domain
 from collector.importers.timing.trace import Trace, column_name
 from collector.units import MAX_CPUS, SECOND_NS
 
 NAME = "table"
+_WORK = re.compile("inst", re.IGNORECASE)  # an idle core still counts cycles and time
 
 
 def recognises(path: Path, head: bytes) -> bool:
@@ -64,14 +65,7 @@ def read(
         del implied["domain"]
     options = replace(options, **implied)
     reader = StampReader(options, ledger)
-    if keys := series_keys(header, options, reader):
-        options = replace(options, host=keys.host or options.host)
-        if keys.devices or keys.metrics:
-            whole = pa.concat_tables([header.rows, *pieces], promote_options="permissive")
-            header = widened(Header(whole, file.units), keys, options, reader, ledger)
-    if not options.power and not options.host and (columns := host_columns(header, options)):
-        pieces = (by_host(it, columns) for it in pieces)
-        header = Header(by_host(header.rows, columns), header.stated | stacked_unit(header, columns))
+    header, pieces, options = with_series_apart(header, pieces, options, reader, ledger)
     importer = _TableImporter(header, options, reader, ledger)
     piece, is_first = header.rows, True
     for following in chain(pieces, [None]):
@@ -90,12 +84,12 @@ class _TableImporter:
         steps = survey(header.rows, roles, reader)
         self.roles = roles = agreement.settle(header, roles, steps, options, ledger)
         self.columns, counts = describe_columns(header, roles, steps, options, ledger)
-        self.totals: dict[str, Unit | None] = {
+        self.totals: dict[str, Measure | None] = {
             name: None for name, it in self.columns.items() if counts == "totals" and it.kind == "delta"
         }
         if roles.power and roles.power.is_total:
             ledger.note(f"{roles.power.spec!r} was read as a running total.")
-            self.totals |= dict.fromkeys(roles.power.names, roles.power.unit)
+            self.totals |= dict.fromkeys(roles.power.names, roles.power)
         if roles.power and len(roles.power.names) > 1:
             ledger.note(f"The power is that of {quoted(roles.power.names)} together.")
         if not self.columns and not roles.power:
@@ -121,8 +115,8 @@ class _TableImporter:
         measures = [it for it in (roles.power, roles.frequency, roles.voltage) if it]
         names = [*self.columns, *(name for it in measures for name in it.names)]
         values = {name: numbers_of(placing.piece, name) for name in names}
-        for name, unit in self.totals.items():
-            values[name] = self._gains(placing, values[name], unit)
+        for name, energy in self.totals.items():
+            values[name] = self._gains(placing, values[name], energy)
         for measure in measures:
             values |= {name: values[name] * measure.unit.scale for name in measure.names}
         for name in roles.power.names if roles.power else ():
@@ -132,11 +126,12 @@ class _TableImporter:
             power[power < 0] = np.nan
         return values
 
-    def _gains(self, placing: Placing, totals: Array, unit: Unit | None) -> Array:
+    def _gains(self, placing: Placing, totals: Array, energy: Measure | None) -> Array:
         rows = np.flatnonzero(placing.stored)
         previous = placing.previous[rows]
         seconds = np.maximum(placing.end_ns[rows] - placing.end_ns[previous], 1) / SECOND_NS
-        gains, wraps, unknown = differences(totals[previous], totals[rows], seconds, unit)
+        unit, wraps_at = (energy.unit, energy.wraps_at) if energy else (None, None)
+        gains, wraps, unknown = differences(totals[previous], totals[rows], seconds, unit, wraps_at)
         self.ledger.count(wraps, "Times that a total wrapped, and was followed across its range")
         self.ledger.count(unknown, "Counts that are missing because their total wrapped or was reset")
         values = np.zeros(len(totals), gains.dtype)
@@ -203,6 +198,15 @@ class _TableImporter:
                 stored[name] = values[measure.name]
         return columns, stored
 
+    def _is_on_some_cpus(self, rows: Rows, power: Array) -> bool:
+        """A CPU that runs instructions and always reads 0 W has no power of its own in the table."""
+        if self.roles.scope != "cpu" or not (power == 0).any() or not (power > 0).any():
+            return False
+        has_none = (np.bincount(rows.index, power > 0) == 0)[rows.index]
+        counted = (name for name, it in self.columns.items() if it.kind != "gauge" and it.feature)
+        busy = ((rows.values[name][has_none] > 0).mean() > 0.5 for name in counted if _WORK.search(name))
+        return bool(has_none.any()) and any(busy)
+
     def _power(self, measure: Measure, rows: Rows, seconds: Array | None, sockets: Array | None) -> Rows:
         parts = [rows.values[name] for name in measure.names]
         if measure.is_energy and seconds is not None:
@@ -210,6 +214,8 @@ class _TableImporter:
         quantity = "energy_j" if measure.is_energy and seconds is None else "power_w"
         domains = set(map(quantities.domain_of, measure.names))
         domain = self.options.domain or (domains.pop() if len(domains) == 1 else "node")
+        if domain == "node" and not self.options.domain and self._is_on_some_cpus(rows, parts[0]):
+            domain = "package"
         kinds = set(map(quantities.part_of, measure.names))
         is_one_series = self.roles.core or self.options.core == NONE or domain == "core" or len(kinds) > 1
         if len(parts) > 1 and not is_one_series:

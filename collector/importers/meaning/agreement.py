@@ -34,6 +34,7 @@ _LENGTH = re.compile(
     r"(duration|length|runtime|walltime|time|elapsed|interval|delta|dt|seconds|secs?|took|t)"
     r"( taken| elapsed)?( \w?s(ec(ond)?s?)?| min)?"
 )
+_RANGE = r"max (energy )?range( uj)?"
 _BUSY_TIME = re.compile(r"\b(cpu|user|sys|system|idle|wait|gc|task|start|end|epoch|date)\b|stamp")
 _POSSIBLE_UNITS = {
     "power": ("w", "mw", "uw", "kw"),
@@ -45,12 +46,16 @@ _POSSIBLE_UNITS = {
 def settle(header: Header, roles: Roles, steps: Steps, options: ImportOptions, ledger: Ledger) -> Roles:
     """The roles as the table bears them out, or a refusal that says what disagrees or stays in doubt."""
     length = None if options.duration else _length_column(header, roles, steps)
+    ranges = (name for name in header.numeric if re.fullmatch(_RANGE, quantities.words(name)))
+    span = next(map(header.median, ranges), None)
     if roles.power and (partner := _partner(header, roles.power)):
         roles, steps, length = _by_energy_and_power(roles, steps, length, partner, ledger)
     if (power := roles.power) and power.is_energy and power.is_total is None:
         roles = replace(
             roles, power=replace(power, is_total=_is_total(power, roles.duration or length, steps, options))
         )
+    if (power := roles.power) and power.is_total and span:
+        roles = replace(roles, power=replace(power, wraps_at=span))
     roles = _by_duration(roles, steps, length, ledger)
     for assumed in filter(None, (it.assumed for it in (roles.power, roles.duration, roles.time) if it)):
         if assumed.is_doubtful:
@@ -106,7 +111,8 @@ def whole_among(header: Header, names: list[str]) -> list[str]:
     left = list(names)
     for whole in columns:
         for parts in (*families.values(), [name for name in columns if name != whole]):
-            is_open = whole in left and whole not in parts and len(parts) > 1
+            # One socket is all there is of a group that is called as the whole is.
+            is_open = whole in left and whole not in parts and (len(parts) > 1 or whole in "".join(parts))
             if is_open and _adds_up([columns[name] for name in parts], columns[whole]):
                 left = [name for name in left if name not in parts]
     return left
@@ -346,7 +352,7 @@ def _by_duration(roles: Roles, steps: Steps, found: Measure | None, ledger: Ledg
     if not length or (clock and clock.start):
         return roles
     if not clock or not len(steps.current):
-        return replace(roles, duration=length) if is_amount else roles
+        return replace(roles, duration=length) if is_amount or length.is_borne_out else roles
 
     units = _units_of(length) if found else []
     unit = next((it for it in units if _share_that_fits(length.name, it, steps) > 0.5), None)

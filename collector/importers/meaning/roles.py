@@ -57,6 +57,7 @@ class Measure:
     assumed: Assumed | None = None
     is_borne_out: bool = False  # by other columns
     is_total: bool | None = None  # None: not known yet, or not energy
+    wraps_at: float | None = None  # if the table says
     choice: PowerChoice | None = None
 
     @classmethod

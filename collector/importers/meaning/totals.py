@@ -119,7 +119,9 @@ def _usual_rate(change: Array, seconds: Array) -> float:
     return float(np.median((change / seconds)[change >= 0])) if (change >= 0).any() else 0
 
 
-def _range_of(before: Array, after: Array, seconds: Array, unit: Unit | None) -> float | None:
+def _range_of(
+    before: Array, after: Array, seconds: Array, unit: Unit | None, stated: float | None = None
+) -> float | None:
     """The range of a real counter that makes most of the falls ordinary steps."""
     change = after - before
     fell = change < 0
@@ -128,6 +130,8 @@ def _range_of(before: Array, after: Array, seconds: Array, unit: Unit | None) ->
     margins = {span: _WIDE_MARGIN for span in _ranges_above(highest, unit) if span <= reach}
     if fell.sum() >= 3 and highest > 0:  # a round number is no hardware's, and may fit by chance
         margins[10.0 ** np.floor(np.log10(highest) + 1)] = _NARROW_MARGIN
+    if stated and stated >= highest:
+        margins = {stated: _WIDE_MARGIN}
     fitting = [
         span
         for span, margin in margins.items()
@@ -139,7 +143,9 @@ def _range_of(before: Array, after: Array, seconds: Array, unit: Unit | None) ->
     )
 
 
-def differences(before: Array, after: Array, seconds: Array, unit: Unit | None) -> tuple[Array, int, int]:
+def differences(
+    before: Array, after: Array, seconds: Array, unit: Unit | None, wraps_at: float | None
+) -> tuple[Array, int, int]:
     """What a total gained in each step, how often it wrapped, and how many gains are unknown, and so NaN."""
     change = after - before
     known = ~np.isnan(change)
@@ -148,7 +154,7 @@ def differences(before: Array, after: Array, seconds: Array, unit: Unit | None) 
     fell, lost = change < 0, change < 0
     usual = _usual_rate(change, seconds)
     highest = float(np.nanmax(before))
-    span = _range_of(before[known], after[known], seconds[known], unit) if fell.any() else None
+    span = _range_of(before[known], after[known], seconds[known], unit, wraps_at) if fell.any() else None
     if span:
         gains = change + (round(span) if change.dtype.kind == "i" else span)
         lost = fell & ~_ordinary(gains, seconds, change, seconds, _WIDE_MARGIN)  # it was reset

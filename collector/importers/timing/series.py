@@ -1,6 +1,7 @@
 """Tables with a row for each device or metric at each time, turned into a column for each."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -41,7 +42,7 @@ _ROWS_TO_LOOK_AT = 20_000
 
 
 @dataclass(frozen=True)
-class SeriesKeys:
+class _SeriesKeys:
     """The columns that say which series a row belongs to."""
 
     devices: list[str]  # their power adds up
@@ -50,7 +51,23 @@ class SeriesKeys:
     host: str | None = None  # a column of names that turned out to be hosts'
 
 
-def series_keys(header: Header, options: ImportOptions, reader: StampReader) -> SeriesKeys | None:
+def with_series_apart(
+    header: Header, pieces: Iterator[pa.Table], options: ImportOptions, reader: StampReader, ledger: Ledger
+) -> tuple[Header, Iterator[pa.Table], ImportOptions]:
+    """A table's first piece and its others, with rows by host and columns by device or metric."""
+    if keys := _series_keys(header, options, reader):
+        options = replace(options, host=keys.host or options.host)
+        if keys.devices or keys.metrics:
+            whole = pa.concat_tables([header.rows, *pieces], promote_options="permissive")
+            header = _widened(Header(whole, header.stated), keys, options, reader, ledger)
+    if not options.power and not options.host and (hosts := _host_columns(header, options)):
+        unit = header.units[next(iter(hosts))]
+        pieces = (_by_host(piece, hosts) for piece in pieces)
+        header = Header(_by_host(header.rows, hosts), header.stated | {_STACKED: unit.symbol if unit else ""})
+    return header, pieces, options
+
+
+def _series_keys(header: Header, options: ImportOptions, reader: StampReader) -> _SeriesKeys | None:
     """None for a table that has one series for each host and core."""
     if options.device == NONE:
         return None
@@ -63,16 +80,9 @@ def series_keys(header: Header, options: ImportOptions, reader: StampReader) -> 
         if stated:
             raise InputError("A row for each device needs a time column. Name one with `time=`.")
         return None
-    names = sorted(
-        (name for name in names if name not in roles.names), key=lambda it: it not in header.numeric
-    )
-    value = next((name for name in header.numeric if _VALUE.fullmatch(words(name))), None)
-    named = [
-        name for name in names if value and name not in header.numeric and not _DEVICE.fullmatch(words(name))
-    ]
-    named.sort(key=lambda name: (-len(header.rows[name].unique()), not _METRIC.fullmatch(words(name))))
-    keys = [*stated, *(name for name in named[:1] if _names_metrics(header, name))]
-    value = value if len(keys) > len(stated) else None
+    names = sorted(set(names) - roles.names, key=lambda it: (it not in header.numeric, names.index(it)))
+    metric, value = _metric_and_value(header, names, options)
+    keys = [*stated, *filter(None, [metric])]
     stamps = reader.read(header.rows, roles.time).ns
     # Series that follow one another in the file are seen side by side only in order of time.
     rows = np.flatnonzero(stamps != NO_TIME)
@@ -81,21 +91,11 @@ def series_keys(header: Header, options: ImportOptions, reader: StampReader) -> 
     for name in [*names, *names]:  # a key that changes slowly shows only once the faster one is known
         if name not in keys and _takes_turns(header, sample, name, stamps, [roles.host, roles.core, *keys]):
             keys.append(name)
-    host = next(
-        (
-            key
-            for key in keys
-            if not roles.host and key not in stated and not value and _are_hosts(header, key, sample[key])
-        ),
-        None,
-    )
-    keys = [key for key in keys if key != host]
-    devices = [key for key in keys if key in stated or _is_device(header, key)]
-    return (
-        SeriesKeys(devices, [key for key in keys if key not in devices], value, host)
-        if keys or host
-        else None
-    )
+    found = [] if roles.host or value else keys[len(stated) :]
+    host = next((key for key in found if _are_hosts(header, key, sample[key])), None)
+    devices = [key for key in keys if key != host and (key in stated or _is_device(header, key))]
+    metrics = [key for key in keys if key != host and key not in devices]
+    return _SeriesKeys(devices, metrics, value, host) if keys else None
 
 
 def _could_be_key(header: Header, name: str) -> bool:
@@ -103,10 +103,19 @@ def _could_be_key(header: Header, name: str) -> bool:
     return is_named and (name not in header.numeric or is_whole(header.rows[name]))
 
 
-def _names_metrics(header: Header, name: str) -> bool:
-    """A column of values beside one of power is just another column."""
+def _metric_and_value(
+    header: Header, keys: list[str], options: ImportOptions
+) -> tuple[str | None, str | None]:
+    """The columns of names and of values, in a table that has no column of power beside them."""
+    value = next((name for name in header.numeric if _VALUE.fullmatch(words(name))), None)
+    texts = [name for name in keys if name not in header.numeric and not _DEVICE.fullmatch(words(name))]
+    texts = [name for name in texts if header.rows[name].null_count < len(header.rows)]
     has_power = any(header.quantity(it) in ("power", "energy") for it in header.numeric)
-    return not has_power and header.rows[name].null_count < len(header.rows)
+    if not value or not texts or has_power or (options.power and header.has(options.power)):
+        return None, None
+    return max(
+        texts, key=lambda it: (len(header.rows[it].unique()), bool(_METRIC.fullmatch(words(it))))
+    ), value
 
 
 def _is_device(header: Header, name: str) -> bool:
@@ -163,8 +172,8 @@ class _Series:
         return " ".join(filter(None, (self.device, self.metric, column)))
 
 
-def widened(
-    header: Header, keys: SeriesKeys, options: ImportOptions, reader: StampReader, ledger: Ledger
+def _widened(
+    header: Header, keys: _SeriesKeys, options: ImportOptions, reader: StampReader, ledger: Ledger
 ) -> Header:
     """A row for each reading of the power, with the other series' readings of about the same time."""
     table, roles = header.rows, frame_roles(header, options, Ledger())
@@ -201,7 +210,7 @@ def _measured(header: Header, roles: Roles, keys: list[str]) -> list[str]:
     return [name for name in header.numeric if name not in roles.names and name not in keys]
 
 
-def _series(header: Header, keys: SeriesKeys, rows: Array) -> _Series:
+def _series(header: Header, keys: _SeriesKeys, rows: Array) -> _Series:
     def label(name: str) -> str:
         cell = header.rows[name][rows[0]].as_py()
         if cell is None or name not in header.numeric:
@@ -217,7 +226,7 @@ def _series(header: Header, keys: SeriesKeys, rows: Array) -> _Series:
     )
 
 
-def _units(header: Header, keys: SeriesKeys, columns: dict[str, tuple[_Series, str]]) -> dict[str, str]:
+def _units(header: Header, keys: _SeriesKeys, columns: dict[str, tuple[_Series, str]]) -> dict[str, str]:
     unit_column = header.label(None, r"units?( of measurement)?")
     units = {}
     for name, (series, source) in columns.items():
@@ -232,7 +241,7 @@ def _units(header: Header, keys: SeriesKeys, columns: dict[str, tuple[_Series, s
     return units
 
 
-def _families(keys: SeriesKeys, columns: dict[str, tuple[_Series, str]]) -> dict[str, list[str]]:
+def _families(keys: _SeriesKeys, columns: dict[str, tuple[_Series, str]]) -> dict[str, list[str]]:
     """The devices' columns, by the name that they share. A device called `total` is no part of itself."""
     families: dict[str, list[str]] = {}
     for name, (series, source) in columns.items():
@@ -278,7 +287,7 @@ def _beside(leader: _Series, series: _Series, stamps: Array, places: Array, ledg
     return matched
 
 
-def host_columns(header: Header, options: ImportOptions) -> dict[str, str]:
+def _host_columns(header: Header, options: ImportOptions) -> dict[str, str]:
     """The hosts, by their columns, if the table has nothing but one column of power for each of several."""
     found = {
         name: _HOST.search(name.replace("_", " "))
@@ -292,18 +301,13 @@ def host_columns(header: Header, options: ImportOptions) -> dict[str, str]:
     return hosts if not roles.host and set(header.numeric) <= roles.names | set(hosts) else {}
 
 
-def by_host(piece: pa.Table, hosts: dict[str, str]) -> pa.Table:
+def _by_host(piece: pa.Table, hosts: dict[str, str]) -> pa.Table:
     """A row for each time and host."""
     rows = np.arange(len(piece)).repeat(len(hosts))
     power = np.stack([numbers_of(piece, name) for name in hosts], axis=1).ravel()
     names = pa.array(hosts.values()).take(np.tile(np.arange(len(hosts)), len(piece)))
     stacked = piece.drop_columns(list(hosts)).take(rows)
     return stacked.append_column("host", names).append_column(_STACKED, pa.array(power, from_pandas=True))
-
-
-def stacked_unit(header: Header, hosts: dict[str, str]) -> dict[str, str]:
-    unit = header.units[next(iter(hosts))]
-    return {_STACKED: unit.symbol} if unit else {}
 
 
 def _nearest(ordered: Array, times: Array) -> Array:

@@ -54,7 +54,9 @@ def lay_out(
     restarts = np.cumsum(steps < 0)
     ledger.count(restarts[-1], "Times that the clock went back, each beginning another run")
     if totals:
-        ledger.leave_out(repeated.sum(), "repeating a time stamp; the next row has their counts")
+        if repeated[-1] and not repeated[1:].all():  # no later row has the counts of the last reading
+            rows[np.flatnonzero(~repeated)[-1]] = rows[-1]
+        ledger.leave_out(repeated.sum(), "repeating a time stamp; another row has their counts")
         rows, end, steps, restarts, repeated = (
             it[~repeated] for it in (rows, end, steps, restarts, repeated)
         )

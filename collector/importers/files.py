@@ -18,10 +18,10 @@ from collector.importers.cells.dates import parse_moment
 from collector.importers.formats.choice import candidates, format_of
 from collector.importers.holdings import Holdings
 from collector.importers.jobs import JobTable
-from collector.importers.kinship import provenance
 from collector.importers.ledger import Ledger
 from collector.importers.meter import MeterLog
 from collector.importers.options import NONE, ImportOptions
+from collector.importers.provenance import provenance
 from collector.importers.reconciling import Reconciler
 from collector.importers.timing.trace import Trace
 
@@ -109,7 +109,7 @@ class FileImporter:
                 return self.add(source, reconciler.reserved)
             _screen([writer.run for writer in writers], ledger)
             # Stored rows go before their successors come: a kill in between must not leave both.
-            reconciler.settle()
+            reconciler.settle(source.path, [writer.run for writer in writers])
             for writer in writers:
                 writer.run.notes = ledger.notes
             committed = list(pool.map(RunWriter.commit, writers))

@@ -23,6 +23,7 @@ from collector.errors import WattrigError
 from collector.importers.cells.dates import to_ns
 from collector.importers.jobs import short_name
 from collector.importers.outline import Outline, value_marks
+from collector.importers.provenance import fingerprint
 from collector.importers.timing.trace import Trace
 
 _RUNS_PER_MARK = 32  # a mark that more runs share tells none of them apart
@@ -42,6 +43,8 @@ class Held:
     run_id: str
     host: str | None
     workload: str | None
+    file_state: tuple[int, str | None]  # its length and fingerprint
+    reading: str | None
 
 
 class Holdings:
@@ -67,7 +70,9 @@ class Holdings:
         details = run.details
         if details and "file" not in details:  # recorded or simulated; an anonymised run could be anything
             return
-        held = Held(run.run_id, short_name(run.host) if run.host and details else None, run.workload)
+        host = short_name(run.host) if run.host and details else None
+        state = details.get("bytes", 0), details.get("fingerprint")
+        held = Held(run.run_id, host, run.workload, state, details.get("reading"))
         self._held.append(held)
         zero = to_ns(run.started) if run.started else details.get("origin_ns", 0)
         start, end = (span.start_ns + zero, span.end_ns + zero) if (span := run.span) else (0, 0)
@@ -83,12 +88,28 @@ class Holdings:
         for mark in marks:
             self._by_mark[mark].append(held)
 
-    def suspects(self, outlines: list[Outline]) -> Iterator[Iterable[Held]]:
-        """Lists of runs that may hold some of a trace's rows, with the likeliest first in each."""
+    def _catch_up(self) -> None:
         for run_id in self._unread:
             with suppress(WattrigError):  # a damaged run is in no table, so nothing can double it
                 self._enter(self.dataset.run(run_id))
         self._unread = []
+
+    def imported_ns(self, run_id: str) -> int:
+        """Or later, if the run was copied. Labelling changes only its `run.json`."""
+        return min(entry.stat().st_mtime_ns for entry in self.dataset.folder(run_id).iterdir())
+
+    def last_from(self, path: Path, place: str) -> list[Held]:
+        """The runs that the file's last import added, if it still begins with all the bytes of that time."""
+        self._catch_up()
+        runs = [held for held in self._by_file.get((place,), []) if hash_of(held.run_id) in self.ids]
+        for state in sorted({held.file_state for held in runs if held.file_state[1]}, reverse=True):
+            if fingerprint(path, state[0]) == state[1]:
+                return [held for held in runs if held.file_state == state]
+        return []
+
+    def suspects(self, outlines: list[Outline]) -> Iterator[Iterable[Held]]:
+        """Lists of runs that may hold some of a trace's rows, with the likeliest first in each."""
+        self._catch_up()
         if not self._held:
             return
         trace = outlines[0].trace

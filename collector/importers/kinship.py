@@ -1,19 +1,14 @@
 """Whether a new run repeats measurements of a stored one, and whether the two readings of them agree."""
 
-import hashlib
-import time
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from collector.arrays import Indices
 from collector.dataset import Run
 from collector.importers.holdings import hash_of
-from collector.importers.options import ImportOptions
 from collector.importers.outline import Outline, power_reading
 from collector.importers.overlap import (
     CERTAIN,
@@ -30,30 +25,10 @@ from collector.importers.timing.trace import ZONE_SHIFTS_NS, ZONE_STEP_NS, Trace
 from collector.units import SECOND_NS, counted, format_duration
 
 _LIKELY = 3  # digits of agreement that suffice within one file that has no clock to go by
-_CLOCK_OPTIONS = ("timezone", "start", "time", "duration", "dates")
-_LABEL_OPTIONS = ("label", "machine", "counters", "host", "jobs")
 _SPACING_NS = 60 * SECOND_NS  # how far rows that were spaced evenly may move as their log grows
 _ROWS_SAMPLED = 4
 _STAMP_NS = 2 * SECOND_NS
 _SPACING_SHARE = 0.25
-
-
-def provenance(path: Path, options: ImportOptions) -> dict[str, Any]:
-    """What each run's `details` keep of its import. The file's folder and the options stay private."""
-
-    def digest(value: object) -> str:
-        return hashlib.sha256(repr(value).encode(errors="replace")).hexdigest()[:12]
-
-    given = {each.name: str(value) for each in fields(options) if (value := getattr(options, each.name))}
-    given.setdefault("timezone", str(time.tzname))
-    return {
-        "file": path.name,
-        "place": digest(str(path.resolve())),
-        "bytes": path.stat().st_size,
-        "modified": path.stat().st_mtime_ns,
-        "clock": digest([given.get(name) for name in _CLOCK_OPTIONS]),
-        "reading": digest(sorted(item for item in given.items() if item[0] not in _LABEL_OPTIONS)),
-    }
 
 
 @dataclass(frozen=True)
@@ -291,15 +266,12 @@ class Kinship:
                 return f"{name!r} is now a {kind}, and was a {before[name]}, as by another `counts=`"
         return None
 
-    def rival(self) -> Repeat | None:
-        """Other readings from the very same file: with other options, or for the same dates."""
+    def rival(self, imported_ns: int) -> Repeat | None:
+        """Other readings from the very same file: by an earlier release, or for the same dates."""
         new, old = self._new, self._old
         if not self._same_file or new.of_meter or old.of_meter:
             return None
-        if not (self._changed("bytes") or self._changed("modified")) and self._changed("reading"):
-            cause = "the same file now gives other readings, as its options differ"
-            return Repeat(new, old, np.arange(len(new.ends)), np.arange(len(old.ends)), contradiction=cause)
-        if "place" not in self._theirs and self._has_our_power():
+        if "place" not in self._theirs and (self._has_our_power() or self._may_be_misread(imported_ns)):
             cause = "an earlier release read the file differently"
             return Repeat(new, old, np.arange(len(new.ends)), np.arange(len(old.ends)), contradiction=cause)
         if self._both_dated and self._names and not self.other_labels:
@@ -324,14 +296,25 @@ class Kinship:
         is_telling = len(set(ours)) == len(ours) and evidence(ours) > 0
         return bool(is_telling and ours[0] in theirs[:1] and np.isin(ours, theirs).all())
 
-    @property
-    def is_namesake(self) -> bool:
-        """All that is known is that an earlier release imported a file of this name."""
-        return self._same_file and "place" not in self._theirs
+    def _may_be_misread(self, imported_ns: int) -> bool:
+        """Only the file's name is known. If both were read alike, other readings are other measurements."""
+        new, old = self._new, self._old
+        (start, end), (first, last) = self._trace.span_ns, self._stored.span_ns
+        if self._both_dated and (start > last or end < first):
+            return False
+        if _manner(self._trace) == _manner(self._stored):
+            return False
+        ours, theirs = (np.unique([it.series(name) for name in it.names]) for it in (new, old))
+        shared = len(np.intersect1d(ours, theirs))
+        return self._ours["modified"] <= imported_ns or 2 * shared > min(len(ours), len(theirs))
 
     @property
     def added_series(self) -> list[str]:
         return [name for name in self._new.names if name not in {ours for ours, _ in self._names}]
+
+
+def _manner(trace: Trace) -> tuple[object, ...]:
+    return trace.run.source, trace.run.time == "none", trace.dated, power_reading(trace)
 
 
 def _kinds(trace: Trace) -> dict[str, str]:

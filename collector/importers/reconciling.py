@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from collector.arrays import Flags
 from collector.dataset import Job, Run
 from collector.errors import InputError, WattrigError
 from collector.importers.holdings import Holdings, hash_of
+from collector.importers.jobs import short_name
 from collector.importers.kinship import Kinship, Repeat
 from collector.importers.ledger import Ledger, quoted
 from collector.importers.outline import Outline
@@ -39,7 +41,6 @@ class Reconciler:
     rows_present: int = 0
     _claims: dict[str, _Claim] = field(default_factory=dict)
     _rivals: list[Repeat] = field(default_factory=list)
-    _namesakes: list[str] = field(default_factory=list)
     _seen: Counter[str] = field(default_factory=Counter)
 
     @property
@@ -112,10 +113,8 @@ class Reconciler:
                         found[repeat.ours if repeat.new is new else slice(0)] = True
                         misses = 0
                         break
-                    if rival := kinship.rival():
+                    if rival := kinship.rival(self.holdings.imported_ns(run_id)):
                         rivals.append(rival)
-                    elif kinship.is_namesake:
-                        self._namesakes.append(run_id)
                 if found.all() and not self.replace:
                     return repeats
                 if misses == _MISSES:
@@ -238,19 +237,33 @@ class Reconciler:
                 self.ledger.note("The rows have moved in time, so their job labels went. Label them again.")
         trace.run.jobs = trace.run.jobs or _within(sorted(jobs, key=lambda job: job.start_ns), trace)
 
-    def settle(self) -> None:
+    def _unexplained(self, path: Path, added: list[Run]) -> Iterator[Repeat]:
+        """Stored runs that came from bytes which the file still has, but that it no longer gives."""
+        details, hosts = added[0].details, {short_name(run.host) if run.host else None for run in added}
+        earlier = self.holdings.last_from(path, details["place"])
+        missed = [it for it in earlier if it.run_id not in self.reserved and it.run_id not in self._claims]
+        for held in missed:
+            if held.reading == details["reading"]:
+                cause = "the file was then shorter, or read by another release, and gave other readings"
+            elif len(missed) == len(earlier):  # or else the user keeps two readings of it
+                cause = "the same file now gives other readings, as its options differ"
+            else:
+                continue
+            if not held.host or hosts & {held.host, None}:
+                with suppress(WattrigError):  # a damaged run is in no table
+                    old = self.holdings.outline(held.run_id)
+                    whole = np.arange(len(old.ends))
+                    yield Repeat(old, old, whole, whole, contradiction=cause)
+
+    def settle(self, path: Path, added: list[Run]) -> None:
         """Once the file is read whole: take out of stored runs the rows that its runs replace."""
         accounted_for = self.reserved | self._claims.keys()
-        for rival in self._rivals:
+        unexplained = list(self._unexplained(path, added)) if added and not self.distinct else []
+        for rival in self._rivals + unexplained:
             if rival.run.run_id not in accounted_for:
                 if not self.replace:
                     raise _refusal(rival.run, rival.contradiction or "")
                 self._claim(rival)
-        if self._namesakes and not self.reserved and not self._claims:
-            self.ledger.note(
-                f"Run {self._namesakes[0]} has other readings from a file of this name. "
-                "If an earlier release misread this very file, take that run out with `wattrig exclude`."
-            )
         for run_id, claim in self._claims.items():
             if not claim.outdated.any():
                 continue

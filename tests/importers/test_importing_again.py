@@ -1,6 +1,7 @@
 """However often and in whatever state a log is imported, the dataset has its joules exactly once."""
 
 import gzip
+import os
 import random
 import shutil
 from dataclasses import dataclass
@@ -444,3 +445,53 @@ def test_a_table_with_a_run_for_each_row_was_cut(add, time, cut):
     add(layout.text(readings, 0, 3)[:-cut])
     add(layout.text(readings))
     assert (stored_joules(add.path), len(Dataset(add.path).runs())) == (joules(readings), 6)
+
+
+_RESULTS = "benchmark,time_s,energy_j\nfft,10,500\nlu,20,1200\ncg,5,200\nTotal,35,1900\n"
+
+
+def mean_watts(path):
+    return sorted(Dataset(path).to_pandas().power_w)
+
+
+@pytest.mark.parametrize("remedy", ["replace", "distinct"])
+def test_a_file_that_is_read_differently_once_it_has_grown(add, remedy):
+    add("".join(_RESULTS.splitlines(keepends=True)[:3]))
+    before = mean_watts(add.path)
+    with pytest.raises(InputError, match=r"then shorter.*replace=True.*distinct=True"):
+        add(_RESULTS)
+    assert mean_watts(add.path) == before
+    add(_RESULTS, **{remedy: True})
+    add(_RESULTS + "\n")
+    assert mean_watts(add.path) == sorted([40, 50, 60] + (before if remedy == "distinct" else []))
+
+
+@pytest.mark.parametrize("remedy", ["replace", "distinct"])
+@pytest.mark.parametrize("is_touched", [False, True])
+def test_a_file_that_an_earlier_release_read_in_another_shape(add, save, remedy, is_touched):
+    file = save("time_s,watts,least\n1,300,100\n2,301,100\n3,302,100\n", "new.txt")
+    add("activated\n300\n100\n301\n100\n302\n100\n", power="activated:W")
+    as_release_0_1(add.path)
+    file = file.replace(file.with_name("log.txt"))
+    if is_touched:
+        os.utime(file, (2**32, 2**32))
+    with pytest.raises(InputError, match=r"earlier release.*replace=True.*distinct=True"):
+        import_paths(file, add.path)
+    import_paths(file, add.path, **{remedy: True})
+    assert stored_joules(add.path) == 903 + (1203 if remedy == "distinct" else 0)
+
+
+def test_a_name_that_an_earlier_release_imported_is_used_for_another_kind_of_log(add, save):
+    add(LAYOUTS["no time"].text(varied(1)))
+    as_release_0_1(add.path)
+    os.utime(file := save(LAYOUTS["perf"].text(varied(2)), "log.txt"), (2**32, 2**32))
+    import_paths(file, add.path)
+    assert stored_joules(add.path) == joules(varied(1) + varied(2))
+
+
+def test_two_hosts_columns_of_one_growing_file(add):
+    rows = [f"{date(n)},{100 + n * n % 17},{300 + n * n % 13}\n" for n in range(20)]
+    for count in (10, 20):
+        for host in "ab":
+            add("time,a_w,b_w\n" + "".join(rows[:count]), power=f"{host}_w", host=host)
+    assert stored_joules(add.path) == sum(400 + n * n % 17 + n * n % 13 for n in range(20))

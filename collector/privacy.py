@@ -8,8 +8,10 @@ HIDDEN = "***"
 PATH = re.compile(r"(?<![\w)])(?:[A-Za-z]:\\|\\\\|~[\w.-]*/|\.{0,2}/)(?:[^\s'\"/\\]+[/\\])*([^\s'\"/\\]*)")
 
 _SECRET_NAME = (
-    r"(?:pass(?:word|wd|phrase)|(?<![a-z])(?:pass|pwd?)|secret|token|credentials?"
-    r"|(?:api|access|secret|private)[-_]?key)"
+    r"(?:(?<!\bno-)pass(?:word|wd|phrase|code)|secret|credentials?|(?:api|access|auth|secret|private)[-_]?key"
+    # These also name an encoder's pass, a language model's token and the working folder.
+    r"|(?:(?<![a-z])(?:pass|pwd?|auth)|(?-i:(?<=[a-z])P(?:ass|wd))|token)"
+    r"(?![=\0 ]\d{1,3}(?![^\0 ]))(?!(?<=pwd)=/))"
 )
 # What comes just before a password, in a command whose words are joined by NULs.
 _BEFORE_A_SECRET = "|".join(
@@ -17,8 +19,9 @@ _BEFORE_A_SECRET = "|".join(
         rf"{_SECRET_NAME}\"?[=:] ?",
         rf"(?<![^\0 ])--?[\w.-]*{_SECRET_NAME}[\0 ]+(?!--)",
         r"authorization: *(?:\w+ +)?",
-        r"(?<![^\0 ])(?:-u|--user)[\0 =]+[^\0 :]+:(?=[^\0 ]*[^\d\0 ])",  # curl's, not docker's uid:gid
-        r"(?-i:\b(?:sshpass[\0 ]+-p[\0 ]*|ipmitool\b[^;|&]*?[\0 ]-P[\0 ]*|redis-cli\b[^;|&]*?[\0 ]-a[\0 ]+))",
+        r"(?:\bcurl\b[^;|]*?[\0 ]-u|(?<![^\0 ])--user)[\0 =]+[^\0 :]+:(?=[^\0 ]*[^\d\0 ])",  # not uid:gid
+        r"(?-i:\b(?:sshpass[\0 ]+-p[\0 ]*|ipmitool\b[^;|&]*?[\0 ]-P[\0 ]*))",
+        r"(?-i:\b(?:redis-(?:cli|benchmark)\b[^;|&]*?[\0 ]-a|mongo\w*\b[^;|&]*?[\0 ]-p)[\0 ]+)",
         r"(?-i:\b(?:mysql|mariadb)\w*\b[^;|&]*?[\0 ]-p)",
     ]
 )

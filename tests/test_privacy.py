@@ -25,6 +25,10 @@ WITH_A_SECRET = [
     "sshpass|-p|{}|ssh|a",
     "ipmitool|-H|bmc|-U|me|-P|{}|sdr",
     "mysql|-u|me|-p{}|db",
+    "app|--dbPass={}",
+    "app|--auth|{}",
+    "redis-benchmark|-n|9|-a|{}",
+    "mongosh|-u|me|-p|{}",
 ]
 
 
@@ -63,6 +67,20 @@ def test_other_commands_are_stored_as_they_are():
     assert (without_secrets(command), without_secrets([])) == (command, [])
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        "x264 --pass 1 -o out",
+        "llm --max_token=512 --pad-token 0",
+        "psql --no-password shop",
+        "python -u train.py:main",
+        "env PWD=/tmp make",
+    ],
+)
+def test_what_only_sounds_like_a_password_stays(command):
+    assert without_secrets(command.split()) == command.split()
+
+
 def everything_in(folder):
     files = [file for file in folder.rglob("*") if file.is_file()]
     tables = [pd.read_parquet(file).to_csv() for file in files if file.suffix == ".parquet"]
@@ -91,6 +109,17 @@ def test_hosts_that_files_and_columns_name_are_not_shared(tmp_path, features):
     again = copy.to_pandas(features=features)
     assert list(again.columns) == list(table.columns)
     assert again.select_dtypes(float).sum().to_dict() == table.select_dtypes(float).sum().to_dict()
+
+
+def test_names_with_dots_are_not_all_hosts(tmp_path):
+    ours = ["cpu.usage.us", "disk.sda.io", "ls_dispatch.ld.st", "cpu_ticks"]
+    hosts = ["zeus.inf.ethz.ch ticks", "hera.iitb.ac.in ticks", "web01.acme.io ticks"]
+    lines = (f"{n},50," + ",".join(str(n * n % (7 + k)) for k in range(7)) + "\n" for n in range(1, 9))
+    (tmp_path / "a.csv").write_text(",".join(["time_s", "watts", *ours, *hosts]) + "\n" + "".join(lines))
+    wattrig.import_paths(tmp_path / "a.csv", tmp_path / "data", label="train.v2.py")
+    _, table, text = shared(tmp_path / "data", tmp_path / "out")
+    assert set(ours) < set(table.columns) and set(table.workload) == {"train.v2.py"}
+    assert [name for name in ("zeus", "ethz", "hera", "iitb", "web01", "acme") if name in text] == []
 
 
 def test_labels_that_differed_still_do(tmp_path):

@@ -18,9 +18,16 @@ _LOGIN = re.compile(r'([\w.-]+)@[\w.-]+|"user(?:name)?":"([\w.-]+)"')
 _ADDRESS = re.compile(r"\w+://\S+|\b\d{1,3}(?:\.\d{1,3}){3}\b|\b[\da-f]{1,4}(?::[\da-f]{0,4}){3,7}\b")
 _HOST_OF_URL = re.compile(r"\w://(?:[^\s/@\"]*@)?([\w.-]+)")
 _DOMAIN_NAME = re.compile(r"\b[a-z][a-z\d-]*(?:\.[a-z\d-]+)+\.[a-z]{2,}\b")
+# Without those that also end the names of events and files, as in `cpu.usage.us` or `train.v2.py`.
+_ENDINGS = (
+    "com|org|net|edu|gov|mil|lan|local|internal|cluster|cloud|"
+    "ar|at|au|be|br|ca|ch|cl|cn|cz|de|dk|ee|es|eu|fi|fr|gr|hk|hr|hu|ie|il|it|jp|kr|lu|mx|nl|no|nz|pl|pt|ro|"
+    "ru|sa|se|sg|si|sk|th|tr|tw|ua|uk|za|(?:ac|co|edu|ernet|res)\\.[a-z]{2}"
+)
 # Names that are a computer's wherever they stand, as `l2.load.miss` or `cg.a.omp` is not.
 _LIKE_A_HOST = re.compile(
-    r"(?<![a-z\d])(?:[a-z][a-z\d-]*(?:\.[a-z\d-]+)+\.(?:com|org|net|edu|gov|lan|local|internal|[a-z]{2})"
+    rf"(?<![a-z\d])(?:[a-z][a-z\d-]*(?:\.[a-z\d-]+)+\.(?:{_ENDINGS})"
+    r"|[a-z][a-z-]*\d\d+(?:\.[a-z\d-]+)+\.(?:us|io|ai|in)"
     r"|\d{1,3}(?:\.\d{1,3}){3}|(?:node|host|server|srv|compute|cn|nid|n(?=\d\d))-?\d+)(?![a-z\d])",
     re.IGNORECASE,
 )

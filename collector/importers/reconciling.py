@@ -115,6 +115,7 @@ class Reconciler:
                         break
                     if rival := kinship.rival(self.holdings.imported_ns(run_id)):
                         rivals.append(rival)
+                        misses = 0
                 if found.all() and not self.replace:
                     return repeats
                 if misses == _MISSES:
@@ -235,7 +236,7 @@ class Reconciler:
                 ]
             elif repeat.run.jobs:
                 self.ledger.note("The rows have moved in time, so their job labels went. Label them again.")
-        trace.run.jobs = trace.run.jobs or _within(sorted(jobs, key=lambda job: job.start_ns), trace)
+        trace.run.jobs = trace.run.jobs or _within(_rejoined(jobs), trace)
 
     def _unexplained(self, path: Path, added: list[Run]) -> Iterator[Repeat]:
         """Stored runs that came from bytes which the file still has, but that it no longer gives."""
@@ -292,6 +293,18 @@ def _meter_rows_kept(counters: Outline, meter: Outline, outdated: Flags) -> Flag
     starts = np.append(ends - counters.lengths[~outdated], np.iinfo(np.int64).max)
     kept: Flags = starts[np.searchsorted(ends, meter.ends - meter.lengths, "right")] < meter.ends
     return kept
+
+
+def _rejoined(jobs: list[Job]) -> list[Job]:
+    """A job that lasted from one piece of a log into the next is one again."""
+    whole: list[Job] = []
+    for job in sorted(jobs, key=lambda job: job.start_ns):
+        last = whole[-1] if whole else None
+        if last and job.job_id and (last.job_id, last.end_ns) == (job.job_id, job.start_ns):
+            last.end_ns = job.end_ns
+        else:
+            whole.append(job)
+    return whole
 
 
 def _within(jobs: list[Job], trace: Trace) -> list[Job]:

@@ -495,3 +495,44 @@ def test_two_hosts_columns_of_one_growing_file(add):
         for host in "ab":
             add("time,a_w,b_w\n" + "".join(rows[:count]), power=f"{host}_w", host=host)
     assert stored_joules(add.path) == sum(400 + n * n % 17 + n * n % 13 for n in range(20))
+
+
+@pytest.mark.parametrize("kind", [varied, constant])
+def test_two_states_of_a_log_are_not_merged(add, tmp_path, kind):
+    early, late = tmp_path / "early", tmp_path / "late"
+    (part,) = add(LAYOUTS["dated"].text(kind(1), 0, 20), into="early").runs
+    add(LAYOUTS["dated"].text(kind(1)), into="late")
+    with pytest.raises(InputError, match="count twice"):
+        merge([early, late], add.path)
+    with pytest.raises(InputError, match="count twice"):
+        merge(late, early)
+    exclude(early, part, reason="Imported again")
+    merge([early, late], add.path)
+    assert Dataset(add.path).to_pandas().power_w.sum() == joules(kind(1))
+
+
+def test_logs_of_two_machines_and_pieces_of_one_are_merged(add, tmp_path):
+    for number in (1, 2):
+        (tmp_path / f"m{number}").mkdir()
+        add(LAYOUTS["dated"].text(varied(number), 0, 20), f"m{number}/log.txt", into=f"d{number}")
+    merge([tmp_path / "d1", tmp_path / "d2"], add.path)
+    add(LAYOUTS["dated"].text(varied(1)), "m1/log.txt", into="d1")
+    merge(tmp_path / "d1", add.path)
+    assert stored_joules(add.path) == joules(varied(1) + varied(2, 20))
+
+
+def test_a_job_across_two_pieces_is_one_once_they_are_joined(add, save):
+    add(LAYOUTS["dated"].text(varied(1), 0, 20))
+    add(text := LAYOUTS["dated"].text(varied(1)))
+    jobs = save(f"JobID|JobName|Start|End\n7|fft|{date(0)}|{date(40)}\n", "jobs.txt")
+    label_runs(add.path, jobs, timezone="UTC")
+    add(text, replace=True)
+    (watts,) = Dataset(add.path).to_pandas(period="run").power_w
+    assert 40 * watts == joules(varied(1))
+
+
+def test_every_run_of_a_misread_file_is_replaced(add):
+    add("workload,watts\n" + "".join(f"w{n},{100 + n}\n" for n in range(30)))
+    as_release_0_1(add.path)
+    add("time_s,watts\n" + "".join(f"{n + 1},{129 - n}\n" for n in range(30)), label="all", replace=True)
+    assert stored_joules(add.path) == sum(range(100, 130))

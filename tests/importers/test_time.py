@@ -104,8 +104,10 @@ def test_every_row_gets_an_interval_that_overlaps_no_other_in_its_stretch(ticks,
         assert (start[1:] >= end[:-1]).all()
 
 
-def test_a_slower_rhythm_is_no_pause():
-    assert lengths([100, 200, 300, 400, *range(410, 700, 10)])[0][1:5] == [100, 100, 100, 10]
+def test_rows_of_a_slower_rhythm_span_their_steps_if_their_energy_does(load):
+    steps = [1] * 15 + [10] * 4 + [1] * 15
+    rows = "".join(f"{sum(steps[: n + 1])},{(50 + n % 2) * step}\n" for n, step in enumerate(steps))
+    assert set(load("time,joules\n" + rows).frame().power_w.round()) == {50, 51}
 
 
 def test_a_footer_with_a_colon_has_no_time_of_day():

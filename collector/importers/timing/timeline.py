@@ -8,6 +8,7 @@ from collector.arrays import Array
 from collector.importers.ledger import Ledger
 from collector.units import SECOND_NS
 
+_LONG_STEP = 1.75  # times the usual one
 _STEADY_STEPS = 5  # fewer steps say nothing about the usual one
 
 
@@ -99,20 +100,15 @@ def _pauses(steps: Array, step: int) -> Array:
     if len(forward) < _STEADY_STEPS:
         return np.zeros(len(steps), bool)
     steady = (np.abs(forward - step) < step / 4).mean() >= 0.75
-    long = steps > (1.75 * step if steady else 10 * np.quantile(forward, 0.9, method="lower"))
-    if not long.any():
-        return long
+    long = steps > (_LONG_STEP * step if steady else 10 * np.quantile(forward, 0.9, method="lower"))
     long[np.flatnonzero(~long & (steps > 0))[-1] :] = False
-    # Three long steps in a row that are alike are a slower rhythm.
-    alike = long[1:] & long[:-1] & (np.abs(np.diff(steps)) < steps[1:] / 4)
-    middles = np.flatnonzero(alike[1:] & alike[:-1]) + 1
-    long[np.concatenate([middles - 1, middles, middles + 1])] = False
     return long
 
 
 def _kept_counting(amounts: Array, usual_steps: Array) -> Array:
     """Rows whose amount is nearer, by ratio, to that of their whole step than to their neighbours'."""
-    neighbours = np.fmax(np.append(np.nan, amounts[:-1]), np.append(amounts[1:], np.nan))
+    per_step = amounts / np.where(usual_steps > _LONG_STEP, usual_steps, 1)  # a neighbour may be long too
+    neighbours = np.fmax(np.append(np.nan, per_step[:-1]), np.append(per_step[1:], np.nan))
     usual = np.fmax(neighbours, np.median(np.nan_to_num(amounts)))
     counted: Array = amounts > usual * np.sqrt(np.abs(usual_steps))
     return counted

@@ -45,6 +45,7 @@ class Held:
     workload: str | None
     file_state: tuple[int, str | None]  # its length and fingerprint
     reading: str | None
+    modified: int | None
 
 
 class Holdings:
@@ -72,7 +73,7 @@ class Holdings:
             return
         host = short_name(run.host) if run.host and details else None
         state = details.get("bytes", 0), details.get("fingerprint")
-        held = Held(run.run_id, host, run.workload, state, details.get("reading"))
+        held = Held(run.run_id, host, run.workload, state, details.get("reading"), details.get("modified"))
         self._held.append(held)
         zero = to_ns(run.started) if run.started else details.get("origin_ns", 0)
         start, end = (span.start_ns + zero, span.end_ns + zero) if (span := run.span) else (0, 0)

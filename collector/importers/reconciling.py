@@ -241,20 +241,26 @@ class Reconciler:
     def _unexplained(self, path: Path, added: list[Run]) -> Iterator[Repeat]:
         """Stored runs that came from bytes which the file still has, but that it no longer gives."""
         details, hosts = added[0].details, {short_name(run.host) if run.host else None for run in added}
-        earlier = self.holdings.last_from(path, details["place"])
-        missed = [it for it in earlier if it.run_id not in self.reserved and it.run_id not in self._claims]
-        for held in missed:
-            if held.reading == details["reading"]:
-                cause = "the file was then shorter, or read by another release, and gave other readings"
-            elif len(missed) == len(earlier):  # or else the user keeps two readings of it
-                cause = "the same file now gives other readings, as its options differ"
-            else:
+        accounted_for = self.reserved | self._claims.keys()
+        for held in self.holdings.last_from(path, details["place"]):
+            is_read_alike = held.reading == details["reading"]
+            is_of_our_host = not held.host or bool(hosts & {held.host, None})
+            if held.run_id in accounted_for:
                 continue
-            if not held.host or hosts & {held.host, None}:
-                with suppress(WattrigError):  # a damaged run is in no table
-                    old = self.holdings.outline(held.run_id)
-                    whole = np.arange(len(old.ends))
-                    yield Repeat(old, old, whole, whole, contradiction=cause)
+            if is_read_alike and is_of_our_host:
+                cause = "the file was then shorter, or read by another release, and gave other readings"
+            elif accounted_for or not (is_read_alike or is_of_our_host):
+                continue  # the user keeps two readings of it, such as a column for each host
+            elif is_of_our_host:
+                cause = "the same file now gives other readings, as its options differ"
+            elif held.modified == details["modified"]:
+                cause = f"they were then those of host {held.host}"
+            else:
+                continue  # written anew, by a host that may well give the same readings
+            with suppress(WattrigError):  # a damaged run is in no table
+                old = self.holdings.outline(held.run_id)
+                whole = np.arange(len(old.ends))
+                yield Repeat(old, old, whole, whole, contradiction=cause)
 
     def settle(self, path: Path, added: list[Run]) -> None:
         """Once the file is read whole: take out of stored runs the rows that its runs replace."""

@@ -536,3 +536,12 @@ def test_every_run_of_a_misread_file_is_replaced(add):
     as_release_0_1(add.path)
     add("time_s,watts\n" + "".join(f"{n + 1},{129 - n}\n" for n in range(30)), label="all", replace=True)
     assert stored_joules(add.path) == sum(range(100, 130))
+
+
+def test_a_wrong_host_is_corrected(add, save):
+    import_paths(file := save(LAYOUTS["dated"].text(varied(1)), "log.txt"), add.path, host="n1")
+    with pytest.raises(InputError, match="of host n1"):
+        import_paths(file, add.path, host="n2")
+    import_paths(file, add.path, host="n2", replace=True)
+    assert [run.host for run in Dataset(add.path).runs()] == ["n2"]
+    assert stored_joules(add.path) == joules(varied(1))

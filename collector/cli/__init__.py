@@ -58,9 +58,11 @@ def build_app(arguments: list[str]) -> typer.Typer:
         if not module.name.startswith("_")
     }
     # Building every command costs as much as a small job, so build only the one asked for.
+    is_only_listed = arguments in (["--help"], ["-h"], ["--version"])
     for name in arguments[:1] if arguments and arguments[0] in modules else modules:
         command = importlib.import_module(f"{__name__}.{modules[name]}").command
-        app.command(name, cls=_Command, short_help=command.__doc__.partition("\n")[0])(command)
+        register = app.command(name, cls=_Command, short_help=command.__doc__.partition("\n")[0])
+        register((lambda: None) if is_only_listed else command)
     return app
 
 

@@ -216,3 +216,17 @@ def test_a_duration_that_energy_bears_out_makes_counts_amounts(load):
 def test_quartiles_are_a_footer_and_loads_are_not(load):
     assert load("time,watts\n1,50\n2,50\nmean,50\nmin,50\n25%,50\nmax,50\n").stored_joules() == 100
     assert watts(load("load,watts\n0%,10\n25%,20\n50%,30\n75%,40\n")) == [10, 20, 30, 40]
+
+
+@pytest.mark.parametrize("label", ["benchmark", "name"])
+@pytest.mark.parametrize(
+    "times",
+    [{"fft": [10], "lu": [20]}, {"fft": [10], "lu": [20], "cg": [30]}, {"fft": [10, 11], "lu": [20, 21]}],
+)
+def test_benchmarks_whose_times_happen_to_rise_are_no_log(load, label, times):
+    rows = [f"{name},{seconds},{50 * seconds},1e10\n" for name in times for seconds in times[name]]
+    text = f"{label},time_s,energy_j,instructions\n" + "".join(rows)
+    with pytest.raises(InputError, match="`duration='time_s'` or `duration='none'`"):
+        load(text)
+    assert load(text, duration="time_s").frame().power_w.tolist() == pytest.approx([50] * len(rows))
+    assert load(text, duration="none", power="energy_j:delta").runs[0].time == "measured"

@@ -447,7 +447,7 @@ def test_a_table_with_a_run_for_each_row_was_cut(add, time, cut):
     assert (stored_joules(add.path), len(Dataset(add.path).runs())) == (joules(readings), 6)
 
 
-_RESULTS = "benchmark,time_s,energy_j\nfft,10,500\nlu,20,1200\ncg,5,200\nTotal,35,1900\n"
+_RESULTS = "time_s,energy_j\n10,500\n20,1200\n5,200\n"
 
 
 def mean_watts(path):
@@ -545,3 +545,8 @@ def test_a_wrong_host_is_corrected(add, save):
     import_paths(file, add.path, host="n2", replace=True)
     assert [run.host for run in Dataset(add.path).runs()] == ["n2"]
     assert stored_joules(add.path) == joules(varied(1))
+
+
+def test_cpus_that_count_alike_are_no_evidence_of_totals(load):
+    readings = varied(6, 12)
+    assert load(LAYOUTS["per core"].text(readings)).frame().cycles.sum() == 2 * sum(c for _, c in readings)

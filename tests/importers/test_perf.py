@@ -140,7 +140,7 @@ def test_a_damaged_count_is_counted(load):
 @pytest.mark.parametrize(
     "text",
     [
-        "time,power,workload\n0.500000000,12.5,idle\n1.000000000,13,cycles\n",
+        "time,power,workload\n0.500000000,12.5,idle\n1.000000000,13,cycles\n1.500000000,14,cycles\n",
         "id,suite,app,Run(#),CPU(4) MHz,Power(W)\n1,npb,cg,1,2000,3.5\n2,npb,lu,1,2000,3.5\n",
     ],
 )

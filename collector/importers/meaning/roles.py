@@ -1,7 +1,9 @@
 """Which column of a table plays which part, from what the user said and what the names say."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +20,7 @@ from collector.importers.meaning.quantities import unit_inside, words
 from collector.importers.options import NONE, ImportOptions
 
 _WORKLOAD = r"(workload|benchmark|bench|app|application|program|job)( name)?"
+_TASK = r"name|(kernel|test|task|case|function|binary|command)( name)?"
 _HOST = r"(host|hostname|node|server|machine|instance|board)( (name|id))?"
 _CORE = r"(core|cpu)( (id|index|no|number))?"
 _SOCKET = r"(socket|package|pkg)( (id|index|no|number))?"
@@ -28,6 +31,7 @@ _LENGTH = re.compile(r"duration|length|delta|exec|run ?time|interval|^dt\b")
 _RAW_RAPL = re.compile(r"RAPL_ENERGY_[A-Z]+")  # as PowerAPI's HWPC sensor has them from perf_event
 
 _MOST_UNLABELLED_WATTS = 20_000
+_MOST_REPEATS = 5  # more rows of one benchmark would not keep rising by chance
 _LONGEST_SECONDS = 1e9  # more would not fit in nanoseconds
 _SPREADSHEET_DAYS = (36_000, 60_000)  # 1998 to 2064
 _PACKED_DATES = (2e13, 2.1e13)  # such as 20250301143000
@@ -140,7 +144,7 @@ def frame_roles(header: Header, options: ImportOptions, ledger: Ledger) -> Roles
     duration = _measure(header, duration_spec, ("time",))
     time = _find_clock(header, time_spec, taken=duration.name if duration else None)
     if time and not duration_spec and not time.start:
-        _check_not_lengths(header, time.name, workload)
+        _check_not_lengths(header, time.name, workload or header.label(None, f"{_WORKLOAD}|{_TASK}"))
     core = header.label(options.core, _CORE) if options.core else _likely_core(header, time)
     if core and (time is None or not is_whole(header.rows[core])):
         raise InputError(f"A row per core needs a time column, and whole numbers in {core!r}.")
@@ -228,17 +232,18 @@ def _likely_unit(header: Header, name: str, kind: Quantity) -> Measure:
 
 
 def _check_not_lengths(header: Header, name: str, workload: str | None) -> None:
-    """With a row for each benchmark, times that happen to rise may still be how long each took."""
-    rows = header.rows[:1000]
-    if not workload or _is_dated(header, name) or not 1 < len(rows) == len(rows[workload].unique()):
+    """With a row for each benchmark or its repeats, times that happen to rise may be how long each took."""
+    if not workload or _is_dated(header, name) or re.search(r"stamp|end|epoch", words(name)):
         return
-    steps = np.diff(as_array(rows[name].drop_null()), prepend=0)
-    if (
-        not re.search(r"stamp|end|epoch", words(name))
-        and len(steps)
-        and steps[0] > 0
-        and np.ptp(steps) > 0.1 * steps.max()
-    ):
+    rows = header.rows.select([name, workload])[:1000].drop_null()
+    labels = rows.column(1).to_pylist()
+    sizes = Counter(labels).values()
+    is_first = np.array([label != before for before, label in pairwise([None, *labels])], bool)
+    if not 1 < len(sizes) == is_first.sum() or max(sizes) > _MOST_REPEATS:
+        return
+    # Repeats take about as long as each other, while a clock goes on at its pace.
+    steps = np.diff(as_array(rows.column(0)), prepend=0)
+    if steps[0] > 0 and (np.abs(steps[~is_first]) < np.abs(steps[is_first]).min() / 2).all():
         raise InputError(
             f"{name!r} could be how long each benchmark took, or when it ended. Say which with "
             f"`duration={name!r}` or `duration='none'`."

@@ -49,6 +49,14 @@ class Steps:
     def first(self, count: int) -> "Steps":
         return Steps(self.rows, self.current[:count], self.previous[:count], self.seconds[:count])
 
+    def without_copies(self, name: str) -> "Steps":
+        """A series that reads just as another does, as a second CPU may, is no further evidence."""
+        starts = np.flatnonzero(self.previous[1:] != self.current[:-1]) + 1
+        values = numbers_of(self.rows, name)[self.current]
+        series = np.split(np.arange(len(values)), starts)
+        kept = np.concatenate(list({values[steps].tobytes(): steps for steps in series}.values()))
+        return Steps(self.rows, self.current[kept], self.previous[kept], self.seconds[kept])
+
     def only_rises(self, name: str) -> bool:
         before, after, _ = self.of(name)
         return bool(len(after) and (after > before).all())
@@ -61,7 +69,7 @@ class Steps:
 
 def totality(steps: Steps, name: str, unit: Unit | None) -> Totality:
     """Its shape, its name and a known range at which it wraps each speak for a column being a total."""
-    before, after, seconds = steps.of(name)
+    before, after, seconds = steps.without_copies(name).of(name)
     change = after - before
     rose, fell = change > 0, change < 0
     rises, falls = int(rose.sum()), int(fell.sum())

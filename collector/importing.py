@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from collector.dataset.folders import is_dataset
+from collector.dataset.groups import is_repeat_mark
 from collector.errors import InputError, WattrigError
 from collector.importers.cells.text import NotATrace
 from collector.importers.files import FileImporter, FoundFile, Imported, ImportRules
@@ -131,15 +132,35 @@ def _find(paths: list[Path], excluded: set[Path]) -> list[FoundFile | Path]:
         results += found
         files = dict.fromkeys(_data_files(path, {result.resolve() for result in found}), True) | files
     kept = [path for path in sorted(files) if path.resolve() not in excluded]
-    stems = {path: _SUFFIXES.sub("", path.name) or path.name for path in kept}
-    folders = {path: path.absolute().parent.name for path in kept}
-    if len(set(folders.values())) <= 1:
-        sources = [FoundFile(path, stems[path], None, files[path]) for path in kept]
-    elif len(set(stems.values())) == 1:  # fft/perf.csv, lu/perf.csv
-        sources = [FoundFile(path, folders[path], None, files[path]) for path in kept]
-    else:  # xeon/fft.csv, xeon/lu.csv, epyc/fft.csv
-        sources = [FoundFile(path, stems[path], folders[path], files[path]) for path in kept]
-    return [*results, *sources]
+    return [*results, *_labelled({path: files[path] for path in kept})]
+
+
+def _labelled(files: dict[Path, bool]) -> list[FoundFile]:
+    """`files` says of each whether it was found in a folder."""
+    if len({path.absolute().parent for path in files}) <= 1:
+        return [FoundFile(path, _stem(path), None, files[path]) for path in files]
+    names = {path: _folder_and_stem(path) for path in files}
+    folders, stems = map(set, zip(*names.values(), strict=True))
+    if len(folders) == 1:
+        return [FoundFile(path, stem, None, files[path]) for path, (_, stem) in names.items()]
+    if len(stems) == 1:  # fft/perf.csv, lu/perf.csv
+        return [FoundFile(path, folder, None, files[path]) for path, (folder, _) in names.items()]
+    # xeon/fft.csv, xeon/lu.csv, epyc/fft.csv
+    return [FoundFile(path, stem, folder, files[path]) for path, (folder, stem) in names.items()]
+
+
+def _stem(path: Path) -> str:
+    return _SUFFIXES.sub("", path.name) or path.name
+
+
+def _folder_and_stem(path: Path) -> tuple[str, str]:
+    """Without the marks of repeats, so that fft/run1.csv, fft/1.csv and run1/fft.csv are all like fft.csv."""
+    place = Path(os.path.abspath(path))
+    names = [folder.name for folder in reversed(place.parents)]
+    if not re.fullmatch(r"\d\d?", _stem(path)):
+        names.append(_stem(path))
+    *_, folder, stem = "", *(name for name in names if not is_repeat_mark(name))
+    return folder, stem
 
 
 def _data_files(root: Path, results: set[Path]) -> list[Path]:

@@ -127,6 +127,11 @@ class Grouping:
         return group
 
 
+def is_repeat_mark(name: str) -> bool:
+    """Such as run1, which names no program and no machine."""
+    return bool(_REPEAT_MARK.fullmatch(name))
+
+
 def machine_type(run: Run) -> str | None:
     """None if unknown. Importing takes a folder for a machine, but run1/ and run2/ hold repeats."""
     name = run.machine or ""
@@ -152,11 +157,11 @@ def programs_behind(labels: Iterable[str]) -> dict[str, str]:
 
 
 def _program_folders(runs: Sequence[Run]) -> dict[str, str]:
-    """By run id. Importing takes fft/run1.csv and lu/run1.csv for one workload on two machines."""
+    """By run id. Release 0.1 took fft/run1.csv and lu/run1.csv for one workload on two machines."""
     folders = {
         run.run_id: run.machine
         for run in runs
-        if run.machine and not run.jobs and _REPEAT_MARK.fullmatch(run.workload or "")
+        if run.machine and not run.jobs and is_repeat_mark(run.workload or "")
     }
     return folders if len(set(folders.values())) > 1 else {}
 

@@ -1,4 +1,5 @@
 import gzip
+from itertools import product
 
 import pytest
 
@@ -116,3 +117,23 @@ def test_impossible_values_are_counted_and_a_wrong_unit_is_refused(load):
     )
     with pytest.raises(InputError, match="Is the unit right"):
         load(trace(5000), power="watts:kW")
+
+
+@pytest.mark.parametrize(
+    ("layout", "machines"),
+    [
+        ("{program}/run{n}.csv", [None]),
+        ("{program}/{n}.csv", [None]),
+        ("run{n}/{program}.csv", [None]),
+        ("{program}/rep-{n}/log.csv", [None]),
+        ("{machine}/{program}/run{n}.csv", ["xeon", "epyc"]),
+    ],
+)
+def test_the_mark_of_a_repeat_is_neither_workload_nor_machine(load, save, tmp_path, layout, machines):
+    expected = {}
+    for watts, (machine, program, n) in enumerate(product(machines, ["fft", "lu"], [1, 2]), 50):
+        save(f"time_s,watts\n1,{watts}\n2,{watts}\n", layout.format(machine=machine, program=program, n=n))
+        expected[watts] = program, machine
+    loaded = load(tmp_path / "in")
+    power = loaded.frame().groupby("run_id").power_w.mean()
+    assert {power[run.run_id]: (run.workload, run.machine) for run in loaded.runs} == expected

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import wattrig
 from collector.dataset import Job
+from collector.dataset.groups import programs_behind
 from collector.privacy import secrets_in, without_secrets
 from tests.dataset.build import MS, add_run
 
@@ -109,6 +110,21 @@ def test_hosts_that_files_and_columns_name_are_not_shared(tmp_path, features):
     again = copy.to_pandas(features=features)
     assert list(again.columns) == list(table.columns)
     assert again.select_dtypes(float).sum().to_dict() == table.select_dtypes(float).sum().to_dict()
+
+
+def test_repeats_stay_repeats_of_one_workload(tmp_path):
+    programs = [["myapp_run1", "myapp_run2"], ["zeus_1", "zeus_2"], ["fft_run1", "fft_again"], ["hera"]]
+    (tmp_path / "in").mkdir()
+    for watts, names in enumerate(programs, 50):
+        for ticks, name in enumerate(names):
+            (tmp_path / f"in/{name}.csv").write_text(f"time_s,ticks,watts\n1,{ticks},{watts}\n2,7,{watts}\n")
+    wattrig.import_paths(tmp_path / "in", tmp_path / "data")
+    copy, table, text = shared(tmp_path / "data", tmp_path / "out")
+    assert [name for name in ("myapp", "zeus", "hera") if name in text] == []
+    for rows in (table, copy.to_pandas()):
+        behind = programs_behind(rows.workload)
+        assert (len(behind), len(set(behind.values()))) == (7, 4)
+        assert len({(behind[row.workload], row.power_w) for row in rows.itertuples()}) == 4
 
 
 def test_names_with_dots_are_not_all_hosts(tmp_path):

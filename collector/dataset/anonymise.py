@@ -1,13 +1,14 @@
 """Stripping host names, user names and paths from runs before they are shared."""
 
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import count
 from typing import Any
 
 from collector.columns import FREQUENCY, VOLTAGE
+from collector.dataset.groups import programs_behind
 from collector.dataset.schema import Run, Stream, make_run_id
 from collector.files import shipped
 from collector.privacy import PATH
@@ -101,11 +102,25 @@ class Anonymiser:
         renamed = sorted((name for name in self._imported_columns if self.column(name) != name), key=len)
         self._renamed = re.compile("|".join(map(re.escape, reversed(renamed))) or "(?!)")
         self._labels = {run.host: self._text(run.host) for run in runs if run.host}
-        numbers = Counter[str]()
-        for what, label in sorted({each for run in runs for each in _named_after_its_file(run)}):
-            numbers[what] += 1
-            self._labels.setdefault(label, f"{what}-{numbers[what]}")
+        from_files = sorted({each for run in runs for each in _named_after_its_file(run)})
+        self._number_workloads(runs, {label for what, label in from_files if what == "workload"})
+        for number, label in enumerate((label for what, label in from_files if what == "machine"), 1):
+            self._labels.setdefault(label, f"machine-{number}")
         self._keep_apart({part for run in runs for label in _labels(run) for part in label.split("+")})
+
+    def _number_workloads(self, runs: Sequence[Run], hidden: set[str]) -> None:
+        """Repeats of one program stay so, or a holdout from the copy would cut through them."""
+        labels = {label for run in runs for label in run.labels} | hidden
+        repeats = defaultdict[str, list[str]](list)
+        for label, program in programs_behind(sorted(labels)).items():
+            repeats[program].append(label)
+        numbers, taken = count(1), set(map(self._text, labels))
+        for program, members in repeats.items():
+            secret = [label for label in members if label in hidden and label not in self._labels]
+            name = f"workload-{next(numbers)}" if secret == members else self._text(program)
+            marked = (each for number in count(1) if (each := f"{name}_run{number}") not in taken)
+            for label in secret:
+                self._labels[label] = name if len(members) == 1 else next(marked)
 
     def _keep_apart(self, labels: set[str]) -> None:
         """Labels that differed still do, as `/home/al/a/run` and `/home/al/b/run` must."""

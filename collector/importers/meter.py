@@ -1,7 +1,9 @@
 """A power meter's own log, joined by time to counters that were logged separately."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,10 +15,14 @@ from collector.importers.cells import text
 from collector.importers.cells.dates import to_datetime
 from collector.importers.formats import table
 from collector.importers.ledger import Ledger
+from collector.importers.mapping import settled
 from collector.importers.meter_clock import ClockCheck
 from collector.importers.options import NONE, ImportOptions
 from collector.importers.timing.trace import METER_STREAM, Trace
 from collector.units import SECOND_NS, format_duration
+
+_OWN_OPTIONS = ("columns", "sheet", "device", "encoding", "decimal", "dates", "duration")
+_OWN_OPTION = re.compile(rf"`({'|'.join(_OWN_OPTIONS)})=(?:'([^'`]*)')?`")
 
 
 class MeterLog:
@@ -24,8 +30,11 @@ class MeterLog:
 
     def __init__(self, path: Path, options: ImportOptions, timezone: str | None) -> None:
         self.path, self.ledger, self._has_own_zone = path, Ledger(), timezone is not None
-        with text.naming(path):
-            traces = _read(path, replace(options, timezone=timezone or options.timezone), self.ledger)
+        try:
+            with text.naming(path):
+                traces = _read(path, replace(options, timezone=timezone or options.timezone), self.ledger)
+        except InputError as error:
+            raise InputError(_for_the_meter(str(error))) from None
         self._dated = traces[0].dated
         (sensor,) = traces[0].run.sensors.values()
         self._sensor = sensor.model_copy(update={"period_ns": None})  # each run has its own
@@ -105,10 +114,31 @@ class MeterLog:
         return " to ".join(map(format_duration, times))
 
 
+def _for_the_meter(message: str) -> str:
+    """A table's refusal, with the options that reach the meter's log in place of the counters'."""
+    message = _OWN_OPTION.sub(lambda it: f"`meter_options='{it[1]}={it[2] or '...'}'`", message)
+    return message.replace("`time=", "`meter_time=")
+
+
+def _own_options(options: ImportOptions) -> dict[str, Any]:
+    given = {}
+    for assignment in options.meter_options:
+        key, _, value = assignment.partition("=")
+        if key not in _OWN_OPTIONS or not value:
+            raise InputError(
+                f"`meter_options=` takes KEY=VALUE, not {assignment!r}. "
+                f"The keys are {', '.join(_OWN_OPTIONS)}."
+            )
+        given[key] = value
+    return given
+
+
 def _read(path: Path, options: ImportOptions, ledger: Ledger) -> list[Trace]:
     """With those of the options that can be about a meter."""
     shared = ("power", "frequency", "voltage", "domain", "decimal", "timezone", "dates", "encoding")
-    own = ImportOptions(**{name: getattr(options, name) for name in shared})
+    own = settled(
+        ImportOptions(**{name: getattr(options, name) for name in shared} | _own_options(options)), None
+    )
     own = replace(own, time=options.meter_time, workload=NONE, core=NONE, counts="rates")
     traces = list(table.read(path, own, ledger, likely_time=None if own.time else options.time))
     if not traces or traces[0].run.time == "none" or not traces[0].run.sensors:

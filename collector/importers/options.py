@@ -63,6 +63,12 @@ class ImportOptions(Options):
         None, "A power log to join by time; `power=` names its column.", metavar="FILE", kind=Path
     )
     meter_time: str | None = _column("The time column of the meter's log.")
+    meter_options: Sequence[str] | str = option(
+        (),
+        "How to read the meter's log, as in columns=time,watts; one or several.",
+        metavar="KEY=VALUE",
+        kind=list,
+    )
     jobs: AnyPath | None = option(
         None, "A job table, such as sacct prints, to label by.", metavar="FILE", kind=Path
     )
@@ -70,4 +76,4 @@ class ImportOptions(Options):
     def __post_init__(self) -> None:
         counters: tuple[str, ...] = several(self.counters)
         columns = tuple(name.strip() for names in several(self.columns) for name in names.split(","))
-        self._settle(counters=counters, columns=columns)
+        self._settle(counters=counters, columns=columns, meter_options=several(self.meter_options))

@@ -3,6 +3,7 @@ from datetime import datetime, timedelta
 
 import pytest
 
+from collector.dataset import Dataset
 from collector.errors import InputError
 from collector.importers import label_runs
 from collector.importers.cells.delimited import TableFile
@@ -34,6 +35,37 @@ def test_a_table_of_counters_joins_too(load, save):
     counters = "stamp,cycles\n" + "".join(f"{1741964400 + n},7\n" for n in range(3, 6))
     rows = load(counters, time="stamp", meter=save(METER, "meter.csv")).frame()
     assert rows.power_w.tolist() == [103.5, 104.5, 105.5]
+
+
+BY_FEED = "time,feed,watts\n" + "".join(
+    f"{1741964400 + n},{feed},{watts}\n" for n in range(15) for feed, watts in (("a", 100), ("b", n + 0.5))
+)
+
+
+@pytest.mark.parametrize(
+    ("log", "own"),
+    [
+        ("".join(f"{1741964400 + n},{100.5 + n}\n" for n in range(15)), "columns=time,watts"),
+        (BY_FEED, "device=feed"),
+        (METER.replace("time", "# Zähler\ntime").encode("cp1252"), "encoding=cp1252"),
+    ],
+    ids=["columns", "device", "encoding"],
+)
+def test_a_meters_refusal_names_an_option_that_reaches_it(load, save, wattrig, tmp_path, log, own):
+    meter = save(log, "meter.csv")
+    with pytest.raises(InputError, match=f"`meter_options='{own.partition('=')[0]}="):
+        load(STARTED + PERF, meter=meter)
+    loaded = load(STARTED + PERF, meter=meter, meter_options=own)
+    assert loaded.frame().power_w.tolist() == [100.5 + n for n in range(1, 11)]
+    flags = ["--meter", meter, "--meter-options", own, "--timezone", "UTC"]
+    wattrig("import", loaded.file.path, "-o", tmp_path / "by-flags", *flags)
+    assert Dataset(tmp_path / "by-flags").run_ids() == loaded.dataset.run_ids()
+
+
+@pytest.mark.parametrize("own", ["colums=a,b", "sheet"])
+def test_a_meters_options_are_checked(load, save, own):
+    with pytest.raises(InputError, match="takes KEY=VALUE"):
+        load(STARTED + PERF, meter=save(METER, "meter.csv"), meter_options=own)
 
 
 JOBS = [

@@ -98,7 +98,7 @@ COMPARISONS = [
         ours={
             "cli": lambda folder: (
                 lambda: wattrig(
-                    "predict", folder / "network.json", folder / "dataset", "-o", folder / "out.parquet"
+                    "predict", folder / "network.json", folder / "dataset", "-o", folder / "ours.parquet"
                 )
             )
         },

@@ -75,13 +75,14 @@ def _figures(dataset: Path) -> dict[str, float]:
 
 def _serve_ssh() -> Path:
     """Start a loopback sshd for the life of this process, which is then `rig`. Returns ssh's folder."""
+    from pytest import MonkeyPatch
+
     from tests.live.sshd import running_sshd
 
     cleanup = ExitStack()
     atexit.register(cleanup.close)
     home = Path(cleanup.enter_context(tempfile.TemporaryDirectory()), "home")
-    cleanup.enter_context(running_sshd(home))
-    os.environ["HOME"] = str(home)
+    cleanup.enter_context(running_sshd(home)).configure_ssh(MonkeyPatch())
     return home / ".ssh"
 
 

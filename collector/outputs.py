@@ -43,8 +43,8 @@ def _head(path: Path) -> bytes:
         about = pq.read_metadata(path)
     except (pa.ArrowException, OSError):
         return head
-    is_ours = about.created_by.startswith("parquet-cpp") and b"ARROW:schema" not in (about.metadata or {})
-    return ",".join(f'"{name}"' for name in about.schema.names).encode() if is_ours else head
+    may_be_ours = about.created_by.startswith("parquet-cpp") and b"ARROW:schema" not in (about.metadata or {})
+    return ",".join(f'"{name}"' for name in about.schema.names).encode() if may_be_ours else head
 
 
 def is_ours(path: Path, kind: OutputKind) -> bool:

@@ -27,10 +27,14 @@ def checksum(path: Path) -> str:
 
 def _hide_secrets(log: Path, run: Run) -> None:
     """A program may print its own arguments. To hide a shorter text everywhere would garble the log."""
-    for secret in sorted(secrets_in(run.command), key=len, reverse=True):
-        if len(secret) > len(HIDDEN):
-            log.write_bytes(log.read_bytes().replace(secret.encode(errors="replace"), HIDDEN.encode()))
-            run.cause = run.cause and run.cause.replace(secret, HIDDEN)
+    secrets = [secret for secret in secrets_in(run.command) if len(secret) > len(HIDDEN)]
+    if not secrets:
+        return
+    printed = log.read_bytes()
+    for secret in sorted(secrets, key=len, reverse=True):
+        printed = printed.replace(secret.encode(errors="replace"), HIDDEN.encode())
+        run.cause = run.cause and run.cause.replace(secret, HIDDEN)
+    log.write_bytes(printed)
 
 
 def seal(folder: Path, run: Run) -> None:
